@@ -1,0 +1,25 @@
+"""Run, understand and use LSTMs."""
+
+from importlib import import_module
+from typing import Any
+
+# Imported on first use: torch and Lightning take seconds, which `lstmlab --help` must not pay.
+_HOMES = {
+    "Cell": "lstmlab.cells",
+    "Recurrent": "lstmlab.networks.recurrent",
+    "UserError": "lstmlab.errors",
+    "forecast": "lstmlab.cli.forecast",
+    "load": "lstmlab.runs.loading",
+    "read_table": "lstmlab.tables",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'lstmlab' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

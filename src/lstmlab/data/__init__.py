@@ -1,0 +1,1 @@
+"""Datamodules on one shared base."""

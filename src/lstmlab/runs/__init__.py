@@ -1,0 +1,1 @@
+"""The one trainer, and the run folders that it leaves."""

@@ -1,0 +1,1 @@
+"""LightningModules, one for each task. A task receives its network as an argument."""
