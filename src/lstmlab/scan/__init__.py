@@ -1,0 +1,1 @@
+"""Runs any cell over time. Nothing here names a cell."""
