@@ -1,0 +1,90 @@
+"""Gives each column its type: floats with NaN for missing values, or categories."""
+
+from collections.abc import Collection
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+from pandas.api.extensions import ExtensionArray
+
+from lstmlab.errors import UserError
+from lstmlab.tables.numbers import LOOKS_LIKE_NUMBER, MISSING_WORDS, parse_numbers, plain_numbers
+from lstmlab.tables.source import Source, spread
+from lstmlab.tables.writing import unprotect
+
+Column: TypeAlias = np.ndarray | ExtensionArray
+
+
+def typed_column(source: Source, name: str, missing: Collection[str], *, asked: bool, numeric: bool = False) -> Column:
+    """A column that was not `asked` for never raises: if it has bad cells it comes back as it is."""
+    try:
+        return _typed(source, name, missing, numeric)
+    except UserError:
+        if asked:
+            raise
+        return source.cells[name].array
+
+
+def _typed(source: Source, name: str, missing: Collection[str], numeric: bool) -> Column:
+    cells = source.cells[name]
+    if cells.dtype.kind in "fiub":
+        numbers = cells.to_numpy(float, na_value=np.nan)
+    elif not numeric and (cells.dtype.kind in "Mm" or isinstance(cells.dtype, pd.CategoricalDtype)):
+        return cells.array
+    else:
+        text = source.text(name)
+        numbers = plain_numbers(text) if source.uses_points else None
+        if numbers is None:
+            numbers = _from_text(source, name, text, missing, numeric)
+        if isinstance(numbers, pd.Categorical):
+            return numbers
+    if stand_ins := as_numbers(missing):
+        numbers = np.where(np.isin(numbers, stand_ins), np.nan, numbers)
+    if (infinite := np.isinf(numbers)).any():
+        raise source.bad_cell(name, infinite, "is not finite", f"Correct it, or pass --missing={numbers[infinite][0]}.")
+    return numbers
+
+
+def _from_text(source: Source, name: str, text: pd.Series, missing: Collection[str], numeric: bool) -> Column:
+    lower = text.str.lower()
+    absent = lower.isin([*MISSING_WORDS, *(word.lower() for word in missing)]).to_numpy()
+    sample = spread(text[~absent])
+    if len(sample) and sample.str.lower().isin(["true", "false"]).all():
+        text = lower.replace({"true": "1", "false": "0"})
+    elif not numeric and sample.str.fullmatch(LOOKS_LIKE_NUMBER).mean() <= 0.5:
+        return _categories(text.mask(absent & (lower != "none")))  # among words, "None" is one more word
+    numbers = parse_numbers(text.mask(absent), source.decimal_mark(name, sample))
+    if (bad := np.isnan(numbers) & ~absent).any():
+        fix = "Correct it, or pass it to --missing if it means that there is no value."
+        raise source.bad_cell(name, bad, "is not a number", fix)
+    return numbers
+
+
+def label_column(source: Source, name: str) -> pd.Categorical:
+    """Ids or class labels. Every row needs one; NA is a label like any other, and 007 is not 7."""
+    cells = source.cells[name]
+    if isinstance(cells.dtype, pd.CategoricalDtype) or cells.dtype.kind in "iu":
+        labels = pd.Categorical(cells).remove_unused_categories()
+    else:
+        labels = _categories(source.text(name).replace("", None))
+        if labels.categories.str.fullmatch(r"0|-?[1-9]\d{0,17}").all():
+            labels = labels.rename_categories(labels.categories.astype("int64"))
+            labels = labels.reorder_categories(labels.categories.sort_values())
+    if (blank := labels.isna()).any():
+        raise source.bad_cell(name, blank, "names nothing", "Fill it in, or remove the row.")
+    return labels
+
+
+def _categories(text: pd.Series) -> pd.Categorical:
+    return pd.Categorical(text.map(unprotect, na_action="ignore") if text.str.startswith("'").any() else text)
+
+
+def as_numbers(words: Collection[str]) -> list[float]:
+    """Those of the words that are numbers."""
+    numbers = []
+    for word in words:
+        try:
+            numbers.append(float(word))
+        except ValueError:
+            continue
+    return numbers

@@ -1,0 +1,162 @@
+"""Reads one time series, or many in long format, and gives an account of how."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lstmlab.errors import UserError, unknown
+from lstmlab.tables.calendar import Calendar, series_codes
+from lstmlab.tables.columns import Column, label_column, typed_column
+from lstmlab.tables.dates import ORDERS
+from lstmlab.tables.names import Names, as_list, find_columns
+from lstmlab.tables.ordering import ordered_rows
+from lstmlab.tables.source import Origin, Source, open_source
+from lstmlab.tables.spacing import infer_calendar
+from lstmlab.tables.stand_ins import StandIns
+from lstmlab.tables.times import find_times
+
+
+@dataclass
+class SeriesTable:
+    frame: pd.DataFrame  # every column, sorted by id and time; absent rows are not added
+    targets: list[str]
+    inputs: list[str]
+    known: list[str]
+    id: str | None
+    calendar: Calendar
+    options: dict[str, Any]  # plain data: `read_series(newer, **options)` reads newer rows the same way
+    notes: list[str]
+
+    @cached_property
+    def account(self) -> str:
+        """How the table was read, a fact to a line."""
+        frame, series = self.frame, series_codes(self.frame, self.id)
+        absent = self.calendar.absent(frame.index, series)
+        first, last = frame.index[[frame.index.argmin(), frame.index.argmax()]].astype(str)
+        many = f" in {series.max() + 1:,} series by {self.id}" if self.id else ""
+        gaps = f"{np.count_nonzero(absent):,}, with {absent.sum():,} rows absent" if absent.any() else "none"
+        lines = [
+            f"Rows: {len(frame):,}{many}, from {first} to {last}",
+            *self.notes,
+            f"Step: {self.calendar}",
+            f"Gaps: {gaps if self.calendar.even else 'not filled, since the times are uneven; rows are taken in turn'}",
+        ]
+        for role, names in {"Target": self.targets, "Inputs": self.inputs, "Known ahead": self.known}.items():
+            if names:
+                lines.append(f"{role}: {', '.join(_describe(frame[name]) for name in names)}")
+        return "\n".join(lines)
+
+
+def _describe(column: pd.Series) -> str:
+    facts = [f"{column.nunique():,} categories"] * (column.dtype == "category")
+    facts += [f"{column.isna().sum():,} missing"] * column.hasnans
+    return f"{column.name} ({', '.join(facts)})" if facts else str(column.name)
+
+
+def read_series(
+    source: Origin,
+    target: Names = None,
+    *,
+    inputs: Names = (),
+    known: Names = (),
+    time: Names = None,
+    id: Names = None,
+    missing: Names = (),
+    real: Names = (),
+    dates: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    calendar: dict[str, Any] | None = None,
+) -> SeriesTable:
+    """Read a CSV, TSV, gzip, xlsx or Parquet file, or check a DataFrame.
+
+    Args:
+        target, inputs, known: the columns that will be used. Only these can cause an error; all are returned.
+        time: the time column or columns, found if not given. "none" takes the rows in order.
+        id: the column or columns that tell several series apart.
+        missing: words or numbers that mean no value, as `-200` or, for one column, `Close=0`.
+        real: numbers that look like such stand-ins but are true values.
+        dates: "day-first", "month-first" or "year-first", where the dates leave it open.
+        decimal: "." or ",", where the numbers leave it open.
+        calendar: that of an earlier table, which this one must follow.
+    """
+    if dates not in (None, *ORDERS):
+        raise unknown("order of dates", dates, ORDERS)
+    opened = open_source(source, as_list(target), decimal, encoding)
+    names = list(opened.cells)
+    targets, known, inputs, ids = (find_columns(role, names) for role in (target, known, inputs, id))
+    if both := set(targets) & {*known, *ids}:
+        raise UserError(f"Column {both.pop()!r} is a target, so it cannot also be passed to --known or --id.")
+    inputs = [name for name in inputs if name not in targets + known]
+    used = targets + inputs + known
+    found = find_times(opened, as_list(time), dates, taken=targets + ids)
+    if found:
+        order = f" ({found.order})" if found.order else ""
+        opened.notes.append(f"Time: {' + '.join(found.columns)}{order}")
+        # Of several time columns, numbers such as the hour stay, since they make useful inputs.
+        names = [name for name in names if name not in found.columns or len(found.columns) > 2 or name in used]
+    else:
+        opened.notes.append("Time: no column; rows are numbered in the table's order")
+
+    earlier = source.attrs.get("real", []) if isinstance(source, pd.DataFrame) else []
+    stand_ins = StandIns(as_list(missing), as_list(real) + earlier)
+    columns = _typed_columns(opened, names, ids, used, targets, stand_ins)
+    id = "/".join(ids) or None
+    series = pd.Categorical(columns[id]).codes if id else np.zeros(len(opened.cells), np.int8)
+    times = found.values if found else pd.Index(pd.Series(series).groupby(series).cumcount())
+    times = times.rename(found.columns[0] if found and found.columns[0] not in columns else "time" if found else "row")
+
+    rows = ordered_rows(opened, times, series, {name: columns[name] for name in used or names})
+    if rows is not None:
+        times, series, columns = times[rows], series[rows], {name: values[rows] for name, values in columns.items()}
+    for name, values in columns.items():
+        if isinstance(values, np.ndarray):
+            columns[name] = stand_ins.clear(name, values, asked=name in used)
+    for name in targets:
+        if np.isnan(columns[name]).all():
+            raise UserError(f"Column {name!r} holds no values. Name another --target.")
+    frame = pd.DataFrame(columns, index=times)
+    if stand_ins.real:
+        frame.attrs["real"] = stand_ins.real  # so that the frame is not questioned a second time
+
+    pattern = Calendar(**calendar) if calendar else infer_calendar(times, series)
+    if calendar:
+        pattern.check(times, series)
+    options = {
+        "target": targets,
+        "inputs": inputs,
+        "known": known,
+        "time": as_list(time),
+        "id": ids,
+        "missing": stand_ins.missing + list(stand_ins.found),
+        "real": stand_ins.real,
+        "dates": found.order if found else None,
+        "decimal": decimal,
+        "encoding": encoding,
+        "calendar": calendar or pattern.to_dict(),
+    }
+    return SeriesTable(frame, targets, inputs, known, id, pattern, options, [*opened.notes, *stand_ins.found.values()])
+
+
+def read_table(source: Origin, target: Names = None, **options: Any) -> pd.DataFrame:
+    """A table as a DataFrame: sorted, typed and indexed by time. The options are those of `read_series`."""
+    return read_series(source, target, **options).frame
+
+
+def _typed_columns(
+    source: Source, names: list[str], ids: list[str], used: list[str], targets: list[str], stand_ins: StandIns
+) -> dict[str, Column]:
+    columns: dict[str, Column] = {}
+    for name in names:
+        if name in ids:
+            columns[name] = label_column(source, name)
+        else:
+            missing = stand_ins.missing_in(name)
+            columns[name] = typed_column(source, name, missing, asked=name in used, numeric=name in targets)
+    if len(ids) > 1:
+        first, *others = (pd.Series(columns[name]).astype("str") for name in ids)
+        columns["/".join(ids)] = pd.Categorical(first.str.cat(others, sep="/"))
+    return columns

@@ -1,0 +1,47 @@
+"""From a path to bytes, and from bytes to text."""
+
+import gzip
+import zlib
+from pathlib import Path
+
+import charset_normalizer
+
+from lstmlab.errors import UserError
+from lstmlab.tables import limits
+
+
+def read_text(path: str | Path, encoding: str | None = None) -> str:
+    """The text of a file, which may be gzipped. Without `encoding`: UTF-8, UTF-16, GB18030 or Windows-1252."""
+    return decode(read_bytes(path), path, encoding)
+
+
+def read_bytes(path: str | Path) -> bytes:
+    path = Path(path).expanduser()
+    try:
+        limits.check_bytes(path.stat().st_size, limits.MAX_BYTES, path)
+        with path.open("rb") as file:
+            stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+            data = bytearray()
+            while piece := stream.read(1 << 24):
+                data += piece
+                limits.check_bytes(len(data), limits.MAX_BYTES, path)
+    except (OSError, EOFError, zlib.error) as error:
+        raise UserError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
+    if not data:
+        raise UserError(f"{path} is empty.")
+    return bytes(data)
+
+
+def decode(data: bytes, path: str | Path, encoding: str | None) -> str:
+    if encoding:
+        try:
+            text = data.decode(encoding)
+        except (LookupError, UnicodeError) as error:
+            raise UserError(f"Cannot read {path} as {encoding}: {error}. Pass another --encoding.") from None
+    else:
+        usual = ["utf_8", "utf_16", "gb18030", "cp1252"]  # left free, the detector reads GBK as Cyrillic
+        match = charset_normalizer.from_bytes(data, cp_isolation=usual, threshold=0.5).best()
+        text = "\0" if match is None else str(match)
+    if "\0" in text:
+        raise UserError(f"{path} does not look like text. If it is, name its encoding with --encoding.")
+    return text.removeprefix("\ufeff")
