@@ -1,18 +1,118 @@
-"""Chooses how a scan runs."""
+"""Chooses between the fused kernels and the reference loop."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from typing import Literal
 
+import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from lstmlab.cells.contract import Values
+from lstmlab.errors import UserError
+from lstmlab.scan.arithmetic import Unsupported
+from lstmlab.scan.fused import Kernels, fused_scan
+from lstmlab.scan.program import Program
 from lstmlab.scan.reference import reference_scan
 from lstmlab.scan.step import Scanned, Step
+from lstmlab.scan.trace import trace
 
 Backend = Literal["auto", "reference", "fused"]
+
+
+def _cpu_kernels(program: Program) -> Kernels:
+    from lstmlab.scan.cpu.kernels import CpuKernels  # loads LLVM
+
+    return CpuKernels(program)
+
+
+EMITTERS: dict[str, Callable[[Program], Kernels]] = {"cpu": _cpu_kernels}  # by device type
+
+_by_step: dict[tuple, tuple[Kernels | str, Step]] = {}  # the kernels, or why there are none
+_by_program: dict[tuple[str, str], Kernels] = {}
+_warned: set[str] = set()
 
 
 def scan(
     step: Step, weights: Values, inputs: Values, states: Sequence[Tensor], reverse: bool, backend: Backend
 ) -> Scanned:
+    """Runs a step over time; see `reference_scan`."""
+    device = states[0].device.type
+    if device != "meta" and torch.is_autocast_enabled(device):
+        # A state is a long sum, which half precision would ruin. Recurrence keeps the precision of its weights.
+        dtype = next(iter(weights.values()), states[0]).dtype
+        inputs, states = {name: x.to(dtype) for name, x in inputs.items()}, [state.to(dtype) for state in states]
+        with torch.autocast(device, enabled=False):
+            return scan(step, weights, inputs, states, reverse, backend)
+    if backend == "reference" or torch.compiler.is_exporting() or torch.jit.is_tracing():
+        return reference_scan(step, weights, inputs, states, reverse)
+    if torch.compiler.is_compiling():  # already compiled, and opaque to torch.compile as nn.LSTM is
+        return torch.compiler.disable(_scan)(step, weights, inputs, states, reverse, backend)
+    return _scan(step, weights, inputs, states, reverse, backend)
+
+
+def _scan(
+    step: Step, weights: Values, inputs: Values, states: Sequence[Tensor], reverse: bool, backend: Backend
+) -> Scanned:
+    decline = _refuse if backend == "fused" else _warn
+    try:
+        kernels = kernels_for(step, weights, inputs, states)
+    except Unsupported as cause:
+        decline(step, str(cause))
+    else:
+        if states[0].shape[0] > 0:
+            return fused_scan(kernels, step, weights, inputs, states, reverse, decline)
     return reference_scan(step, weights, inputs, states, reverse)
+
+
+def kernels_for(step: Step, weights: Values, inputs: Values, states: Sequence[Tensor]) -> Kernels:
+    """The kernels for these tensors, compiled on first use. Raises Unsupported if there are none."""
+    x, width = inputs["x"], states[0].shape[1]
+    device = x.device
+    if weights and (dtype := next(iter(weights.values())).dtype) != x.dtype:
+        raise UserError(f"The input is {x.dtype} but the weights are {dtype}. Convert it with .to({dtype}).")
+    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+        raise Unsupported("the kernels support neither torch.func nor forward-mode derivatives")
+    for tensor in (*inputs.values(), *states, *weights.values()):
+        if tensor.dtype is not torch.float32:
+            raise Unsupported(f"the kernels compute in float32, not {tensor.dtype}")
+        if tensor.device != device or type(tensor) not in (Tensor, torch.nn.Parameter):
+            raise Unsupported("the kernels take plain tensors on one device")
+    # The kernels trust the shapes, so these are part of the key and are checked with each new one.
+    shapes = tuple([weight.shape for weight in weights.values()])
+    key = type(step.cell), repr(vars(step.cell)), step.outputs, *inputs, *weights, shapes, x.shape[2], width, device
+    if key not in _by_step:
+        try:
+            _by_step[key] = _compile(step, weights, inputs, width), step
+        except Unsupported as cause:
+            _by_step[key] = str(cause), step
+    kernels, _ = _by_step[key]
+    if isinstance(kernels, str):
+        raise Unsupported(kernels)
+    return kernels
+
+
+def _compile(step: Step, weights: Values, inputs: Values, width: int) -> Kernels:
+    device = inputs["x"].device.type
+    if device not in EMITTERS:
+        raise Unsupported(f"there are no kernels for {device} tensors")
+    widths = {name: tensor.shape[2] for name, tensor in inputs.items()}
+    program = trace(step, widths, tuple(weights), width)
+    for name, shape in program.weight_shapes(widths["x"], width).items():
+        if weights[name].shape != shape:
+            raise Unsupported(f"{name} has the shape {list(weights[name].shape)} in place of {list(shape)}")
+    key = device, str(program)
+    if key not in _by_program:
+        _by_program[key] = EMITTERS[device](program)
+    return _by_program[key]
+
+
+def _warn(step: Step, cause: str) -> None:
+    message = f"{type(step.cell).__name__} runs on the slower reference loop: {cause}."
+    if message not in _warned:
+        _warned.add(message)
+        warnings.warn(f'{message} Pass backend="reference" to say that this is meant.', stacklevel=2)
+
+
+def _refuse(step: Step, cause: str) -> None:
+    raise UserError(f'{type(step.cell).__name__} cannot run with backend="fused": {cause}. Use backend="auto".')

@@ -1,0 +1,1 @@
+"""The CPU emitter: a Program becomes vector machine code, through LLVM."""

@@ -1,0 +1,133 @@
+"""Calls a Program's compiled kernels on tensors."""
+
+import math
+from array import array
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from lstmlab.scan.cpu import build, memory
+from lstmlab.scan.cpu.layout import Layout, Sizes
+from lstmlab.scan.cpu.threads import Kernel, launch
+from lstmlab.scan.fused import Tape
+from lstmlab.scan.program import Program
+
+LARGEST_BLOCK = 64  # sequences
+CHUNK_ROWS = 128
+WORK_FOR_A_THREAD = 500_000  # multiply-adds; about what waking one costs
+WEIGHTS_FOR_A_THREAD = 30_000
+
+
+class Plan(NamedTuple):
+    sizes: Sizes
+    scratch: int
+    tape: int
+    packers: int  # threads for the kernels that only move weights
+
+
+class CpuKernels:
+    """Implements `lstmlab.scan.fused.Kernels`."""
+
+    def __init__(self, program: Program) -> None:
+        self.program, self.target = program, build.host_target()
+        self.engine = build.load(self.target, program)
+        self.kernels = {name: Kernel(self.engine.get_function_address(name)) for name in build.KERNELS}
+
+    def source(self) -> str:
+        return build.llvm_source(self.target, self.program)
+
+    def forward(
+        self, inputs: Sequence[Tensor], states: Sequence[Tensor], weights: Sequence[Tensor], reverse: bool, record: bool
+    ) -> tuple[list[Tensor], list[Tensor], Tape]:
+        x, width = inputs[0], states[0].shape[1]
+        steps, batch, features = x.shape
+        threads = torch.get_num_threads()
+        plan = _plan(self, steps, batch, features, width, threads, record, False)
+        outputs = [x.new_empty(steps, batch, width) for _ in self.program.outputs]
+        final = [x.new_empty(batch, width) for _ in states]
+        tape = Tape([memory.tape(plan.tape)] if record else [], note=threads)  # its layout depends on them
+        table, _alive = _table(plan, tape, weights, [*inputs, *states, *outputs, *final], reverse)
+        launch(self.kernels["forward_pack"], table, plan.packers)
+        launch(self.kernels["forward_scan"], table, plan.sizes.jobs)
+        return outputs, final, tape
+
+    def backward(
+        self,
+        inputs: Sequence[Tensor],
+        weights: Sequence[Tensor],
+        reverse: bool,
+        tape: Tape,
+        d_results: Sequence[Tensor],
+        wanted: Sequence[bool],
+    ) -> list[Tensor | None]:
+        program, x, width = self.program, inputs[0], d_results[0].shape[2]
+        steps, batch, features = x.shape
+        plan = _plan(self, steps, batch, features, width, tape.note, True, True)
+        d_inputs = [
+            x.new_empty(tensor.shape) if node in program.gradients or (wants and node in program.multiplied) else None
+            for node, tensor, wants in zip(program.inputs, inputs, wanted, strict=False)
+        ]
+        d_states = [x.new_empty(batch, width) for _ in program.states]
+        d_weights = [
+            x.new_empty(weight.shape) if node in program.gradients else None
+            for node, weight in zip(program.maps + program.vectors, weights, strict=True)
+        ]
+        table, _alive = _table(plan, tape, weights, [*inputs, *d_results, *d_inputs, *d_states], reverse)
+        table.extend([0 if gradient is None else gradient.data_ptr() for gradient in d_weights])
+        launch(self.kernels["backward_pack"], table, plan.packers)
+        launch(self.kernels["backward_scan"], table, plan.sizes.jobs)
+        launch(self.kernels["backward_total"], table, plan.packers)
+        return [*d_inputs, *d_states, *d_weights]
+
+
+@lru_cache(maxsize=1024)
+def _plan(
+    kernels: CpuKernels, steps: int, batch: int, features: int, width: int, threads: int, record: bool, backward: bool
+) -> Plan:
+    program = kernels.program
+    weights = sum(map(math.prod, program.weight_shapes(features, width).values()))
+    work = steps * batch * (weights + 200 * width)
+    jobs = min(threads, batch, 1 + work // WORK_FOR_A_THREAD)
+    block = _divide_up(batch, jobs * _divide_up(batch, jobs * LARGEST_BLOCK))
+    blocks = _divide_up(batch, block)
+    chunk = min(steps, _divide_up(CHUNK_ROWS, block))
+    sizes = Sizes(steps, batch, features, width, min(jobs, blocks), block, chunk, int(record))
+    layout = Layout(program, sizes, kernels.target.lanes, backward)
+    scratch = layout.shared.size + sizes.jobs * layout.private.size
+    tape = (blocks if record else sizes.jobs) * layout.tape_block
+    return Plan(sizes, scratch, tape, min(sizes.jobs, 1 + weights // WEIGHTS_FOR_A_THREAD))
+
+
+def _divide_up(total: int, parts: int) -> int:
+    return -(-total // parts)
+
+
+def _table(
+    plan: Plan, tape: Tape, weights: Sequence[Tensor], arrays: Sequence[Tensor | None], reverse: bool
+) -> tuple[array, list[Tensor]]:
+    """The kernels' argument, and the tensors that must live while it is in use."""
+    alive = [weight.contiguous() for weight in weights]
+    if tape.tensors:
+        entries = [0, *plan.sizes, memory.scratch(plan.scratch), tape.tensors[0].data_ptr()]
+    else:  # one step's worth of scratch serves as the tape
+        scratch = memory.scratch(plan.scratch + plan.tape)
+        entries = [0, *plan.sizes, scratch, scratch + 4 * plan.scratch]
+    entries += map(Tensor.data_ptr, alive)
+    for tensor in arrays:
+        if tensor is None:
+            entries += 0, 0, 0
+            continue
+        strides = tensor.stride()
+        if strides[-1] != 1:
+            alive.append(tensor := tensor.contiguous())
+            strides = tensor.stride()
+        if len(strides) == 2:
+            entries += tensor.data_ptr(), 0, strides[0]
+        elif reverse:
+            entries += tensor.data_ptr() + 4 * (plan.sizes.steps - 1) * strides[0], -strides[0], strides[1]
+        else:
+            entries += tensor.data_ptr(), strides[0], strides[1]
+    return array("q", entries), alive

@@ -1,0 +1,146 @@
+"""Turns a step into a Program by watching torch run it, and autograd differentiate it, on a tiny batch."""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from lstmlab.cells.contract import Weights
+from lstmlab.scan.arithmetic import LOWERINGS, Node, Unsupported, as_node, in_order
+from lstmlab.scan.program import Operand, Product, Program
+from lstmlab.scan.step import Step
+
+BATCH = 2
+
+
+def trace(step: Step, input_widths: dict[str, int], weight_names: tuple[str, ...], width: int) -> Program:
+    """The step's program. Raises Unsupported if the step is more than products and per-unit arithmetic."""
+    # A new thread has none of the caller's no_grad, inference mode, autocast or checkpointing hooks.
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(_trace, step, input_widths, weight_names, width).result()
+
+
+def _trace(step: Step, input_widths: dict[str, int], weight_names: tuple[str, ...], width: int) -> Program:
+    recorder = _Recorder(width)
+    inputs = {name: recorder.leaf("input", name, size) for name, size in input_widths.items()}
+    states = [recorder.leaf("state", name) for name in step.cell.states]
+    w = _TracedWeights(recorder, weight_names)
+    with recorder:
+        outputs, new_states = step(w, inputs, states)
+
+    # The products' results are leaves, so autograd sees only the arithmetic between them.
+    d_outputs = [recorder.leaf("seed", f"d_output{index}") for index in range(len(outputs))]
+    d_new_states = [recorder.leaf("seed", f"d_{name}") for name in step.cell.states]
+    d_operands = [recorder.leaf("seed", f"d_operand{index}") for index in range(len(w._computed))]
+    total = _Seed.apply([*d_outputs, *d_new_states, *d_operands], *outputs, *new_states, *w._computed.values())
+    leaves = [*w._maps, *states, *inputs.values(), *w._vectors.values()]
+    with recorder:
+        found = torch.autograd.grad(total, leaves, allow_unused=True) if total.requires_grad else [None] * len(leaves)
+
+    def nodes(tensors: Any) -> list[Node]:
+        return [recorder.node(tensor) for tensor in tensors]
+
+    gradients = {node: as_node(0) for node in nodes([*w._maps, *states])}
+    gradients |= {node: recorder.node(g) for node, g in zip(nodes(leaves), found, strict=True) if g is not None}
+    return Program(
+        inputs=nodes(inputs.values()),
+        states=nodes(states),
+        vectors=nodes(w._vectors.values()),
+        products=list(w._products.values()),
+        outputs=nodes(outputs),
+        new_states=nodes(new_states),
+        d_outputs=nodes(d_outputs),
+        d_new_states=nodes(d_new_states),
+        d_operands=dict(zip(w._computed, nodes(d_operands), strict=True)),
+        gradients=gradients,
+    )
+
+
+class _Recorder(TorchDispatchMode):
+    """Keeps a Node for every tensor, by address, so that aliases and changes in place come out right."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.width = width
+        self.seen: dict[int, tuple[Node, Tensor]] = {}  # holding the tensor keeps its address from being reused
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # otherwise torch imports its compiler, which takes a second
+
+    def leaf(self, kind: str, name: str, width: int | None = None) -> Tensor:
+        tensor = torch.ones(BATCH, width or self.width, dtype=torch.float32, device="cpu")
+        self.seen[tensor.data_ptr()] = Node(kind, label=name), tensor
+        return tensor.requires_grad_(kind != "seed")
+
+    def node(self, tensor: Tensor) -> Node:
+        if tensor.data_ptr() not in self.seen:
+            raise Unsupported("its step uses a tensor that comes from none of w, x and s")
+        return self.seen[tensor.data_ptr()][0]
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
+        name, kwargs = func.overloadpacket.__name__.removesuffix("_"), kwargs or {}
+        if name not in LOWERINGS or kwargs.keys() & {"rounding_mode", "out"}:
+            raise Unsupported(f"its step uses {func}, which the kernel compiler does not know")
+        if name == "lift_fresh" and args[0].dim() == 0:  # torch.tensor(0.5)
+            self.seen[args[0].data_ptr()] = as_node(args[0].tolist()), args[0]
+        if name == "log_sigmoid_backward":
+            node = LOWERINGS[name](self.node(args[0]), self.node(args[1]), None)  # the third is torch's scratch space
+        elif name.endswith("_like"):
+            node = LOWERINGS[name](*args[1:])
+        else:
+            node = LOWERINGS[name](*(self.node(a) if isinstance(a, Tensor) else a for a in args), **kwargs)
+        results = func(*args, **kwargs)
+        result = results[0] if isinstance(results, tuple) else results
+        if result.shape not in ((), (self.width,), (BATCH, self.width)) and name != "detach":
+            raise Unsupported(f"its step applies {func} to something that is not [batch, hidden_size]")
+        if result.dtype == torch.bool and node.op not in ("lt", "le", "eq", "ne"):
+            node = Node("ne", node, 0)
+        elif result.dtype not in (torch.bool, torch.float32):
+            raise Unsupported(f"its step computes in {result.dtype}")
+        self.seen[result.data_ptr()] = node, result
+        return results
+
+
+class _TracedWeights(Weights):
+    def __init__(self, recorder: _Recorder, names: tuple[str, ...]) -> None:
+        self._recorder, self._names = recorder, names
+        self._vectors: dict[str, Tensor] = {}
+        self._maps: list[Tensor] = []
+        self._products: dict[tuple[Operand, ...], Product] = {}
+        self._computed: dict[Node, Tensor] = {}  # operands that were computed in the step and want a gradient
+
+    def __getitem__(self, name: str) -> Tensor:
+        if name not in self._vectors:
+            self._vectors[name] = self._recorder.leaf("vector", name)
+        return self._vectors[name]
+
+    def _map(self, name: str, *operands: Tensor, bias: bool = True) -> Tensor:
+        key = tuple(Operand(self._recorder.node(tensor), tensor.requires_grad) for tensor in operands)
+        for operand, tensor in zip(key, operands, strict=True):
+            if operand.computed and operand.tracked:
+                self._computed.setdefault(operand.node, tensor)
+        if key not in self._products:
+            computed = [operand.node for operand in key if operand.computed]
+            behind = set(in_order(computed))
+            awaited = [product.round for product in self._products.values() if behind.intersection(product.maps)]
+            self._products[key] = Product(key, round=1 + max(awaited, default=0) if computed else 0)
+        result = self._recorder.leaf("map", f"W_{name}")
+        self._maps.append(result)
+        self._products[key].maps.append(self._recorder.node(result))
+        return result + self[f"b_{name}"] if bias and f"b_{name}" in self._names else result.clone()
+
+
+class _Seed(torch.autograd.Function):
+    """A scalar whose gradients are the given tensors. Passing them as grad_outputs would import sympy."""
+
+    @staticmethod
+    def forward(ctx: Any, seeds: list[Tensor], *values: Tensor) -> Tensor:
+        ctx.seeds = seeds
+        return torch.zeros((), dtype=torch.float32, device="cpu")
+
+    @staticmethod
+    def backward(ctx: Any, _: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *ctx.seeds
