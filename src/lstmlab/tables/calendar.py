@@ -83,10 +83,9 @@ class Calendar:
         if self.kind == "month":
             lengths = [12 * len(self.slots) / self.step]
         elif self.kind == "week":
-            per_week, days = len(self.slots), len(self._open_days)
-            lengths = [per_week / days, per_week] if per_week > days else [per_week, per_week * YEAR / WEEK]
-            if self.slots == [day * DAY + self.slots[0] for day in range(5)]:
-                lengths = [5]  # holidays make the year's length vary
+            lengths = [np.bincount(np.array(self.slots) // DAY).max(), len(self.slots)]
+            if self.step == DAY and len(self.slots) > 5:  # in a working week, holidays make the year's length vary
+                lengths.append(len(self.slots) * YEAR / WEEK)
         elif self.kind == "clock" and self.even:
             cycles = (
                 [60 * SECOND, HOUR] if self.step < 60 * SECOND else [DAY, WEEK] if self.step < DAY else [WEEK, YEAR]
@@ -132,6 +131,8 @@ class Calendar:
         return np.diff(at) / self.step
 
     def _week_position(self, at: np.ndarray) -> np.ndarray:
+        if self.step == DAY:  # only the date counts
+            at = (at // DAY + 1) * DAY - 1
         weeks, within = np.divmod(at - MONDAY, WEEK)
         return weeks * len(self.slots) + np.searchsorted(self.slots, within, side="right") - 1
 
@@ -166,7 +167,9 @@ class Calendar:
 
 def ticks(times: pd.DatetimeIndex, local: bool) -> np.ndarray:
     """Microseconds since 1970, on the wall clock or in UTC."""
-    return (times.tz_localize(None) if local and times.tz is not None else times).values.astype("M8[us]").view("int64")
+    if times.tz is not None:
+        times = times.tz_localize(None) if local else times.tz_convert(None)
+    return times.to_numpy().astype("M8[us]").view("int64")
 
 
 def month_parts(at: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,5 +1,6 @@
 """Gives each column its type: floats with NaN for missing values, or categories."""
 
+import unicodedata
 from collections.abc import Collection
 from typing import TypeAlias
 
@@ -8,6 +9,7 @@ import pandas as pd
 from pandas.api.extensions import ExtensionArray
 
 from lstmlab.errors import UserError
+from lstmlab.tables.names import fold
 from lstmlab.tables.numbers import LOOKS_LIKE_NUMBER, MISSING_WORDS, parse_numbers, plain_numbers
 from lstmlab.tables.source import Source, spread
 from lstmlab.tables.writing import unprotect
@@ -52,11 +54,11 @@ def _from_text(source: Source, name: str, text: pd.Series, missing: Collection[s
     if len(sample) and sample.str.lower().isin(["true", "false"]).all():
         text = lower.replace({"true": "1", "false": "0"})
     elif not numeric and sample.str.fullmatch(LOOKS_LIKE_NUMBER).mean() <= 0.5:
-        return _categories(text.mask(absent & (lower != "none")))  # among words, "None" is one more word
+        return _categories(text.mask(absent & (lower != "none")), [])  # among words, "None" is one more word
     numbers = parse_numbers(text.mask(absent), source.decimal_mark(name, sample))
     if (bad := np.isnan(numbers) & ~absent).any():
         fix = "Correct it, or pass it to --missing if it means that there is no value."
-        raise source.bad_cell(name, bad, "is not a number", fix)
+        raise source.bad_cell(name, bad, "is not a number like the rest", fix)
     return numbers
 
 
@@ -66,7 +68,10 @@ def label_column(source: Source, name: str) -> pd.Categorical:
     if isinstance(cells.dtype, pd.CategoricalDtype) or cells.dtype.kind in "iu":
         labels = pd.Categorical(cells).remove_unused_categories()
     else:
-        labels = _categories(source.text(name).replace("", None))
+        text = source.text(name).replace("", None)
+        if text.iloc[:100].str.fullmatch(r"-?\d+\.0+").any():  # whole numbers that went through floats
+            text = text.str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True)
+        labels = _categories(text, source.notes)
         if labels.categories.str.fullmatch(r"0|-?[1-9]\d{0,17}").all():
             labels = labels.rename_categories(labels.categories.astype("int64"))
             labels = labels.reorder_categories(labels.categories.sort_values())
@@ -75,8 +80,17 @@ def label_column(source: Source, name: str) -> pd.Categorical:
     return labels
 
 
-def _categories(text: pd.Series) -> pd.Categorical:
-    return pd.Categorical(text.map(unprotect, na_action="ignore") if text.str.startswith("'").any() else text)
+def _categories(text: pd.Series, notes: list[str]) -> pd.Categorical:
+    """A rare spelling (NORTH, once) joins the common one (North). Two common spellings are two categories."""
+    codes, spellings = pd.factorize(text)
+    names = [unicodedata.normalize("NFC", unprotect(spelling)) for spelling in spellings.tolist()]
+    counts = np.bincount(codes[codes >= 0])
+    common = {fold(names[at]).rstrip("."): at for at in np.flatnonzero(counts >= 10)}
+    for at in np.flatnonzero(counts <= 2) if common else ():
+        if (usual := common.get(fold(names[at]).rstrip("."))) is not None:
+            notes.append(f"In {text.name!r}, {names[at]!r} is read as {names[usual]!r}")
+            names[at] = names[usual]
+    return pd.Categorical(pd.array(names, dtype="str")).take(codes, allow_fill=True)
 
 
 def as_numbers(words: Collection[str]) -> list[float]:

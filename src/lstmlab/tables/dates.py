@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import re
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,7 +22,19 @@ ORDERS = {"day-first": "%d", "month-first": "%m", "year-first": "%y"}
 # Of dates whose parts have been set apart by single spaces
 FORMATS = [
     *("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", "%y %m %d", "%Y %m", "%m %Y"),
-    *("%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y", "%b %Y", "%Y %b", "%b %y", "%y %b", "%G w %V %u"),
+    *(
+        "%d %b %Y",
+        "%b %d %Y",
+        "%Y %b %d",
+        "%d %b %y",
+        "%b %d %y",
+        "%b %Y",
+        "%Y %b",
+        "%b %y",
+        "%y %b",
+        "%G w %V %u",
+        "%Y d %j",
+    ),
 ]
 
 _MONTH = rf"(?:{'|'.join(MONTHS)})[a-z]*\.?"
@@ -39,17 +52,32 @@ LOOKS_LIKE_DATE = (
     rf"(?i:'?(?:{_WEEKDAY} )?(?P<day>{_DAY})(?: {_WEEKDAY})?"
     rf"(?:(?:t|,? +)(?P<clock>{CLOCK}) ?(?:(?P<offset>{_OFFSET})|[a-z]{{1,3}}t)?)?)"
 )
+REWRITES = {  # rarer spellings, turned into usual ones
+    r"^(\d{4})(\d\d)(\d\d)[T ]+(\d\d):?(\d\d):?(\d\d)": r"\1-\2-\3 \4:\5:\6",
+    r"^(\d{4})(\d\d)(\d\d)[T ]+(\d\d):?(\d\d)": r"\1-\2-\3 \4:\5",
+    r"^(\w{3} \w{3}) +(\d+) ([\d:]+) (?:\w+ )?(\d{4})$": r"\1 \2 \4 \3",
+    r"^(.*\d) [-–] \d.*$": r"\1",  # a period counts from its start
+    r"^(\d\d?:\d\d)-\d\d?:\d\d$": r"\1",
+}
+
+
+def respell(text: pd.Series) -> pd.Series:
+    for pattern, usual in REWRITES.items():
+        if any(re.match(pattern, cell) for cell in text.iloc[:5].dropna()):
+            text = text.str.replace(pattern, usual, regex=True)
+    return text
 
 
 def parse_dates(source: Source, name: str, order: str | None) -> tuple[pd.DatetimeIndex, str | None]:
     """The column's times, NaT where a cell does not fit, and the order of day and month if there was a choice."""
-    text = source.text(name)
+    text = respell(source.text(name))
     try:
+        pa.array(text.iloc[:100]).cast(pa.timestamp("us"))  # Arrow is slow to fail on a long column
         return pd.DatetimeIndex(pa.array(text).cast(pa.timestamp("us")).to_numpy(zero_copy_only=False)), None
     except pa.ArrowInvalid:  # not plain ISO 8601
         parts = extract(text, LOOKS_LIKE_DATE).fillna("")
     codes, days = pd.factorize(parts.day)  # a long table has few different days, clock times and offsets
-    parsed, order = _parse_days(pd.Series(days), order, name)
+    parsed, order = parse_days(pd.Series(days), order, name)
     wall = parsed[codes] + parse_clocks(parts.clock.replace("", "0:00"))
     if not (parts.offset != "").any():
         return wall, order
@@ -59,7 +87,7 @@ def parse_dates(source: Source, name: str, order: str | None) -> tuple[pd.Dateti
 
 def parse_clocks(text: pd.Series) -> pd.TimedeltaIndex:
     """Times of day, such as 18:00, 18.00.00, 6 PM and 24:00; NaT for anything else."""
-    codes, clocks = pd.factorize(text.str.lower())
+    codes, clocks = pd.factorize(respell(text).str.lower())
     pattern = r"(?P<h>\d\d?)(?:[:.](?P<m>[0-5]\d))?(?:[:.](?P<s>[0-5]\d(?:[.,]\d+)?))?\p{Zs}?(?P<half>[ap]m)?"
     parts = extract(pd.Series(clocks), pattern)
     h, m, s = (parts[unit].replace("", "0").str.replace(",", ".").astype(float) for unit in "hms")
@@ -72,12 +100,12 @@ def _minutes(offset: str) -> float:
     return (-1 if "-" in offset else 1) * (int(digits[:2]) * 60 + int(digits[2:])) if offset else np.nan
 
 
-def _parse_days(written: pd.Series, order: str | None, name: str) -> tuple[pd.DatetimeIndex, str | None]:
+def parse_days(written: pd.Series, order: str | None, name: str) -> tuple[pd.DatetimeIndex, str | None]:
     days = written.str.lower().str.replace(r"(\d)(?:st|nd|rd|th)", r"\1", regex=True)
     days = days.str.replace(rf"({'|'.join(MONTHS)})[a-z]*", r" \1 ", regex=True)
-    days = days.str.replace(r"^q(\d)\D?(\d+)$", r"\2q\1", regex=True).str.replace(r"w(\d+)$", r" w \1 1", regex=True)
+    days = days.str.replace(r"^q(\d)\D?(\d+)$", r"\2q\1", regex=True).str.replace(r"w+(\d+)$", r" w \1 1", regex=True)
     for quarter in range(4):
-        days = days.str.replace(f"q{quarter + 1}$", f" {3 * quarter + 1}", regex=True)
+        days = days.str.replace(f"q+{quarter + 1}$", f" {3 * quarter + 1}", regex=True)
     days = days.str.replace(r"(\d)m", r"\1 ", regex=True).str.replace(r"[^0-9a-z]+", " ", regex=True).str.strip()
 
     probe = days.iloc[:: len(days) // 20 + 1]
@@ -119,4 +147,6 @@ def _evenness(days: pd.DatetimeIndex) -> float:
     if not len(steps):
         return 1.0
     in_order = days.is_monotonic_increasing or days.is_monotonic_decreasing
-    return float(np.minimum(steps, np.median(steps)).sum() / steps.sum()) * (1 if in_order else 0.4)
+    return float(np.minimum(steps, np.quantile(steps, 0.5, method="lower")).sum() / steps.sum()) * (
+        1 if in_order else 0.4
+    )

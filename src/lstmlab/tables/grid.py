@@ -9,7 +9,7 @@ import re
 import warnings
 import zipfile
 from collections import Counter
-from itertools import islice
+from itertools import islice, zip_longest
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,7 @@ import pyarrow.csv
 from lstmlab.errors import UserError
 from lstmlab.tables import limits
 from lstmlab.tables.names import fold
+from lstmlab.tables.numbers import MEASURES
 
 SAMPLE_CHARACTERS = 1_000_000
 SAMPLE_LINES = 300
@@ -53,7 +54,7 @@ def _widths(sample: str, separator: str) -> list[int]:
 def _separator(sample: str) -> str:
     """The mark that cuts the most lines into one number of cells. Commas lose ties, since numbers hold them too."""
     shares = {}
-    for mark in "\t;|, ":
+    for mark in "\t;|," if re.search(rf"[$€£] \d|\d (?:[€%]|{MEASURES})\n", sample) else "\t;|, ":
         try:
             widths = _widths(sample, mark)
         except csv.Error:
@@ -96,7 +97,8 @@ def _split(text: str, separator: str) -> pd.DataFrame:
     if ragged:
         rows = list(csv.reader(ragged.values(), delimiter=separator))
         limits.check_shape(lines, max(map(len, rows)))
-        grid = pd.concat([grid, pd.DataFrame(rows, index=list(ragged), dtype="str")]).sort_index().astype("str")
+        others = pd.DataFrame(dict(enumerate(zip_longest(*rows))), index=list(ragged), dtype="str")
+        grid = pd.concat([grid, others]).sort_index().astype("str")
     if len(grid) < lines:  # some quoted cells hold line breaks
         breaks = sum(grid[column].str.count("\n").fillna(0).to_numpy(int) for column in grid)
         grid.index += np.cumsum(breaks) - breaks

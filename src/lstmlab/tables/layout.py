@@ -18,17 +18,19 @@ TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt|average|mean|合计|
 
 def find_table(grid: pd.DataFrame, wanted: list[str], notes: list[str]) -> pd.DataFrame:
     """The rows of data under their column names. `wanted` are names that the header is expected to hold."""
-    filled = np.array([(cells > "").to_numpy() for _, cells in grid.items()]).T
-    if not filled.any():
-        raise UserError("The file holds no table: every cell is empty.")
+    filled = np.array([(cells.array != "") & ~cells.array.isna() for _, cells in grid.items()]).T
     comment = grid[0].str.match(r"#($|[^ND])").to_numpy() & ~filled[:, 1:].any(axis=1)
     rows = np.flatnonzero(filled.any(axis=1) & ~comment)
-    middle = _Cells(grid.iloc[rows[np.linspace(len(rows) // 3, len(rows) - 1, 60).astype(int)]])
-    holds_values = middle.values.sum(axis=0) > middle.words.sum(axis=0)  # per column
+    if not len(rows):
+        raise UserError("The file holds no table: every cell is empty.")
+    middle = _Cells(_take(grid, rows[len(rows) // 2 :][:TOP_ROWS]))
+    holds_values = middle.values.sum(axis=0) > 0.5 * middle.words.sum(axis=0)  # per column
 
-    top = _Cells(grid.iloc[rows[:TOP_ROWS]])
+    top = _Cells(_take(grid, rows[:TOP_ROWS]))
     header, start = _header(top, holds_values, (middle.text != "").any(axis=0), wanted)
-    stop = len(rows) - _footer_rows(_Cells(grid.iloc[rows[start:][-FOOTER_ROWS:]]), holds_values)
+    stop = len(rows)
+    if start < stop:
+        stop -= _footer_rows(grid, _Cells(_take(grid, rows[start:][-FOOTER_ROWS:])), holds_values)
     if start >= stop:
         raise UserError("The file has a header but no rows of data.")
     if header is None:
@@ -39,14 +41,22 @@ def find_table(grid: pd.DataFrame, wanted: list[str], notes: list[str]) -> pd.Da
     rows = rows[start:stop]
     if filled[rows].any(axis=0).sum() == 1 and rows[-1] - rows[0] < 1.5 * len(rows):
         rows = np.flatnonzero(~comment[rows[0] : rows[-1] + 1]) + rows[0]  # in a lone column, a blank line is a value
-    body = grid.iloc[rows[0] : rows[-1] + 1] if rows[-1] - rows[0] + 1 == len(rows) else grid.iloc[rows]
+    body = _take(grid, rows)
     names = [""] * grid.shape[1]
     if header is not None:
         _check_widths(body, filled[rows], grid.loc[top.lines[header]].count())
         body = _without_repeats(body, top.text[header])
         names = _names(top.text[header:start])
+        if names[0] == "#" and names[-1] and not filled[rows, -1].any():  # a header written as a comment
+            names = [*names[1:], ""]
     keep = filled[rows].any(axis=0) | (np.array(names) != "")
     return body.loc[:, keep].set_axis(distinct(unprotect(name) for name in np.array(names, object)[keep]), axis=1)
+
+
+def _take(grid: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
+    """Picking rows copies whole columns of text, so cut a slice first; often the slice is all that is needed."""
+    span = grid.iloc[rows[0] : rows[-1] + 1]
+    return span if len(span) == len(rows) else span.iloc[rows - rows[0]]
 
 
 class _Cells:
@@ -66,7 +76,7 @@ def _header(top: _Cells, holds_values: np.ndarray, used: np.ndarray, wanted: lis
     words, values = top.words[:, holds_values].sum(axis=1), top.values[:, holds_values].sum(axis=1)
     heading = (words > 0) & (values == 0)  # words stand where the data has values
     width = (top.text[:, used] != "").sum(axis=1)
-    wide = width >= min(2, used.sum())
+    wide = (width >= min(2, used.sum())) | (top.text[:, used][:, -1] != "")  # pandas leaves the index unnamed
     names = {fold(name) for name in wanted}
     named = [names <= {fold(unprotect(cell)) for cell in row} for row in top.text] if names else []
     if any(named):
@@ -78,22 +88,26 @@ def _header(top: _Cells, holds_values: np.ndarray, used: np.ndarray, wanted: lis
         above = np.flatnonzero(heading[:start] & wide[:start])
         if len(above):
             block = above[top.lines[above] - top.lines[above[-1]] == np.arange(1 - len(above), 1)]
-            header = int(block[np.argmax(width[block] + (top.text[block, 0] == ""))])
+            first = top.text[block, 0].astype(str)
+            header = block[np.argmax(width[block] + (first == "") - np.char.startswith(first, "#") / 2)]
+            header = int((top.text == top.text[header]).all(axis=1).argmax())  # it may be repeated further down
         else:
             header = int(np.argmax(wide))
-            first = [cell for cell in top.text[header] if cell]
-            numbered = len(first) > 1 and first == [str(position) for position in range(len(first))]
+            cells = [cell for cell in top.text[header] if cell]
+            numbered = len(cells) > 1 and cells == [str(position) for position in range(len(cells))]
             if holds_values.any() and not words[header] and not numbered:
                 return None, header
     start = header + 1
-    while start < min(len(heading), header + 5) and heading[start] and _extends_header(top, start, holds_values):
+    while start < min(len(heading), header + 5) and _extends_header(top, start, holds_values):
         start += 1
     return header, start
 
 
 def _extends_header(top: _Cells, row: int, holds_values: np.ndarray) -> bool:
-    """With one column of values, a word under the header is a bad cell unless it is a unit in brackets."""
-    return holds_values.sum() > 1 or top.text[row, holds_values][0].startswith(("(", "["))
+    """Whether a row holds units or the like. With a single column of values, a word in it is a bad cell."""
+    if top.values[row, holds_values].any() or not holds_values.any():
+        return False
+    return holds_values.sum() > 1 and (top.words[row, holds_values].any() or top.text[row, 0] == "")
 
 
 def _names(headers: np.ndarray) -> list[str]:
@@ -109,14 +123,15 @@ def _names(headers: np.ndarray) -> list[str]:
     return names
 
 
-def _footer_rows(bottom: _Cells, holds_values: np.ndarray) -> int:
+def _footer_rows(grid: pd.DataFrame, bottom: _Cells, holds_values: np.ndarray) -> int:
+    """How many of the last rows are totals or remarks."""
     count = 0
     for text, values, words in zip(bottom.text[::-1], bottom.values[::-1], bottom.words[::-1], strict=True):
         first = np.argmax(text != "")
-        total = TOTAL.fullmatch(text[first]) and TOTAL.fullmatch(bottom.text[0, first]) is None
-        remark = words[first] and not values.any() and holds_values.any() and (holds_values[first] or words.sum() == 1)
-        remark = remark and (" " in text[first] or (holds_values[first] and len(text) > 1))
-        if not (total or remark or (words[first] and text[first].endswith(":"))):
+        total = TOTAL.fullmatch(text[first]) and (grid[first] == text[first]).sum() == 1  # and not a recurring label
+        sentence = " " in text[first] and words.sum() == 1
+        remark = words[first] and not values.any() and len(text) > 1 and (holds_values[first] or sentence)
+        if not (holds_values.any() and (total or remark or text[first].endswith(":"))):
             break
         count += 1
     return count

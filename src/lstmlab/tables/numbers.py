@@ -27,9 +27,11 @@ MISSING_WORDS = [
     ),
 ]
 SCALES = {"k": 3, "K": 3, "M": 6, "B": 9, "bn": 9, "万": 4, "亿": 8}  # powers of ten
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 
 # Patterns are for Arrow's engine, RE2.
-_UNIT = r"(?:[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CNY|RMB|JPY|CHF|INR|CAD|AUD|kr\.?|zł|元|%|％|°[CF]?)"
+MEASURES = "°[CF]?|℃|[kMG]Wh?|kg|km|cm|mm|hPa|ppm|pcs|units"
+_UNIT = rf"(?:[A-Z]{{0,2}}\p{{Sc}}|USD|EUR|GBP|CNY|RMB|JPY|CHF|INR|CAD|AUD|kr\.?|zł|元|%|％|{MEASURES})"
 _SCALE = "|".join(SCALES)
 _GROUP = r"\p{Zs}'’"
 LOOKS_LIKE_NUMBER = (
@@ -60,13 +62,18 @@ def parse_numbers(cells: pd.Series, decimal: str) -> np.ndarray:
     simple = plain.str.fullmatch(r"-?\d+(?:\.\d+)?").to_numpy()
     numbers = np.full(len(cells), np.nan)
     numbers[simple] = _floats(pa.array(plain[simple]))
-    parts = extract(cells[~simple], LOOKS_LIKE_NUMBER)
+    rest = cells[~simple]
+    parts = extract(rest.str.translate(_FULL_WIDTH) if rest.str.contains("[！-～]").any() else rest, LOOKS_LIKE_NUMBER)
     digits = parts.digits.where(parts.digits.str.fullmatch(_DIGITS[decimal]))
     digits = digits.str.replace(rf"[^\d{decimal}]", "", regex=True).str.replace(",", ".")
     power = parts.exponent.replace("", "0").astype(float) + parts.scale.map(SCALES).astype(float).fillna(0)
     # Scaling in the text, unlike multiplying, gives exactly the float nearest to 101.41K.
     sizes = _floats(pa.array(digits + "e" + power.astype("Int64").astype("str")))
-    negative = (parts.before + parts.after).str.contains(r"[-−–]|\(.*\)").to_numpy()
+    marks = parts.before + parts.after
+    negative = marks.str.contains(r"[-−–]|\(.*\)").to_numpy()
+    units = marks.str.replace("[-+−–() \xa0\u202f]", "", regex=True).replace("", None)
+    if units.nunique() > 1:  # kWh among MWh is not the same number
+        sizes = np.where(units.isna() | (units == units.mode()[0]), sizes, np.nan)
     numbers[~simple] = np.where(negative, -sizes, sizes)
     return numbers
 

@@ -42,12 +42,12 @@ def _clocks_went_back(repeated: pd.Index, times: pd.Index) -> bool:
         return False
     month, day = repeated.month, repeated.day
     autumn = ((month == 10) & (day >= 25)) | (month.isin([4, 11]) & (day <= 7))
-    small_hours = autumn & (repeated.dayofweek == 6) & repeated.hour.isin([1, 2, 3])
+    small_hours = autumn & (repeated.day_of_week == 6) & repeated.hour.isin([1, 2, 3])
     return small_hours.all() and times.isin(repeated + pd.Timedelta(hours=1)).any()
 
 
 def _conflict(source: Source, times: pd.Index, series: np.ndarray, earlier: np.ndarray, later: np.ndarray) -> UserError:
-    fix = "Remove one of them or add them up; if a column tells several series apart, name it with --id."
+    fix = "Remove or add up such rows, or name the column that tells them apart with --id or --time."
     keys = pd.DataFrame({"series": series, "time": times})
     for name, cells in list(source.cells.items())[:50]:
         keys["id"] = pd.factorize(cells.astype("str"))[0]

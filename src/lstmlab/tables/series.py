@@ -37,7 +37,7 @@ class SeriesTable:
         absent = self.calendar.absent(frame.index, series)
         first, last = frame.index[[frame.index.argmin(), frame.index.argmax()]].astype(str)
         many = f" in {series.max() + 1:,} series by {self.id}" if self.id else ""
-        gaps = f"{np.count_nonzero(absent):,}, with {absent.sum():,} rows absent" if absent.any() else "none"
+        gaps = f"{np.count_nonzero(absent):,} (rows absent: {absent.sum():,})" if absent.any() else "none"
         lines = [
             f"Rows: {len(frame):,}{many}, from {first} to {last}",
             *self.notes,
@@ -93,6 +93,9 @@ def read_series(
     inputs = [name for name in inputs if name not in targets + known]
     used = targets + inputs + known
     found = find_times(opened, as_list(time), dates, taken=targets + ids)
+    if found and calendar and calendar["kind"] == "numbers" and found.values.dtype.kind == "M":
+        counts = typed_column(opened, found.columns[0], (), asked=False)  # steps 1990 to 2020 only look like years
+        found.values = pd.Index(counts.astype("int64")) if isinstance(counts, np.ndarray) else found.values
     if found:
         order = f" ({found.order})" if found.order else ""
         opened.notes.append(f"Time: {' + '.join(found.columns)}{order}")

@@ -73,8 +73,11 @@ class Source:
 
 
 def spread(rows: pd.Series | pd.DataFrame, count: int = 1000) -> pd.Series | pd.DataFrame:
-    """A sample from end to end. Its rows are unevenly spaced, so that it cannot fall in with a season."""
-    return rows if len(rows) <= count else rows.iloc[np.sort(np.random.default_rng(0).integers(len(rows), size=count))]
+    """A sample from end to end, in ten runs: slices of a long column of text are far cheaper than single rows."""
+    if len(rows) <= count:
+        return rows
+    run = count // 10
+    return pd.concat([rows.iloc[start : start + run] for start in np.linspace(0, len(rows) - run, 10).astype(int)])
 
 
 def open_source(origin: Origin, wanted: list[str], decimal: str | None, encoding: str | None) -> Source:
@@ -130,6 +133,8 @@ def _from_frame(frame: pd.DataFrame) -> Source:
     index = {}
     for level in map(frame.index.get_level_values, range(frame.index.nlevels)):
         name = ("time" if level.dtype.kind == "M" else "index") if level.name is None else str(level.name)
+        if name in columns and level.dtype.kind == "M" != columns[name].dtype.kind:
+            name += " (index)"
         if name not in columns and (level.name is not None or level.dtype.kind not in "iu"):
             index[name] = level.array
     return Source(pd.DataFrame(index | columns, copy=False), index=list(index))

@@ -36,9 +36,11 @@ def infer_calendar(times: pd.Index, series: np.ndarray) -> Calendar:
 
 def _usual_step(steps: np.ndarray) -> tuple[float, bool]:
     """The step of which nearly all are whole multiples, give or take a logger's jitter; or the median and False."""
+    steps = steps[steps > 0]
     if not len(steps):
         return 1, True
-    steps = steps[:: len(steps) // 100_000 + 1]
+    if len(steps) > 100_000:
+        steps = np.random.default_rng(0).choice(steps, 100_000)
     for step in np.quantile(steps, [0.5, 0.25, 0.05], method="lower"):
         step = np.quantile(steps[np.abs(steps / step - 1) < 0.2], 0.5, method="lower")
         rows = steps / step
@@ -54,7 +56,7 @@ def _rounded(step: float) -> int:
 
 
 def _monthly(wall: np.ndarray, within: np.ndarray, step: int) -> Calendar | None:
-    if step < 13 * DAY:
+    if step < 9 * DAY:
         return None
     months, days, left = month_parts(wall)
     apart = np.diff(months)[within]
@@ -62,7 +64,7 @@ def _monthly(wall: np.ndarray, within: np.ndarray, step: int) -> Calendar | None
     anchors, counts = np.unique(np.where(left <= 3 * on_weekdays, 31, days), return_counts=True)
     if step < 18 * DAY:
         for choice in (days, np.where(left == 0, 31, days)):
-            if len(np.unique(choice)) == 2 and len(wall) > 4:
+            if len(np.unique(choice)) == round(30 * DAY / step) < len(wall) / 2:
                 return Calendar("month", 1, np.unique(choice).tolist())
         return None
     day = int(anchors[counts.argmax()])
@@ -81,11 +83,11 @@ def _weekly(wall: np.ndarray, step: int) -> Calendar | None:
     """Set times of the week, if some that the step would give never come: weekends, nights."""
     if step >= WEEK or step < SECOND:
         return None
-    wall = np.unique(wall)
+    wall = np.unique(wall[wall > wall.max() - 365 * DAY])
     if step >= DAY:
-        if len(np.unique(wall % DAY)) > 1:
+        if step % DAY:
             return None
-        step = DAY
+        step, wall = DAY, np.unique(wall // DAY) * DAY + wall[-1] % DAY
     dates, clocks = np.divmod(wall - MONDAY, DAY)
     seen, span = np.unique(dates), np.arange(dates[0], dates[-1] + 1)
     chances, present = np.bincount(span % 7, minlength=7), np.bincount(seen % 7, minlength=7)
@@ -101,9 +103,7 @@ def _weekly(wall: np.ndarray, step: int) -> Calendar | None:
     hours = times[counts > 0.3 * days]
     if days < 2 or counts[counts > max(0.3 * days, 1)].sum() < 0.8 * recent.sum():
         return None
-    if not closed.any() and len(hours) * step > 0.95 * DAY:
-        return None
-    if not closed.any() and days < 5 and counts.min() < days - 1:
+    if not closed.any() and len(hours) * step > (0.95 if days >= 7 else 0.7) * DAY:
         return None
     slots = (np.flatnonzero(~closed)[:, None] * DAY + hours).ravel()
     if days >= 20:  # enough weeks to tell each weekday's own hours, such as a short Friday

@@ -78,16 +78,16 @@ def _verdict(name: str, values: np.ndarray, value: float) -> str | None:
     distances = np.unique(np.abs(rest - value))
     gap, span = distances[0], distances[-1] - distances[0]
     lone_negative = value < 0 <= rest.min()
+    if value < -1 and (lone_negative or gap > span / 2) and (span or nines):
+        if (value <= -999 and nines) or (count >= (3 if nines else 10) and len(distances) >= 10):
+            return "sure"
+        return "doubtful" if gap > span or (count >= 2 and len(distances) >= 10) else None
     if len(distances) < 10:  # flags and price lists have gaps by nature
-        return "sure" if nines and abs(value) >= 999 and gap > 20 * span and (span or value < 0) else None
+        return "sure" if value >= 999 and gap > 20 * span > 0 else None
     if value == -1:  # a true minimum is rarer than the values just above it
         heaped = count >= 3 and count > 2 * (np.abs(rest - value) <= distances[2]).sum()
         return "doubtful" if lone_negative and (heaped or gap > max(span / 2, 10)) else None
-    if gap < 3 * (distances[9] - gap) / 9 or gap < span / 50:  # no further out than its neighbours are from each other
-        return None
-    if value < 0 and (lone_negative or gap > span / 2):
-        return "sure" if nines or count >= 10 else "doubtful" if count >= 2 or gap > span else None
-    if nines and gap > span and value >= 999:
+    if value >= 999 and gap > span:
         return "sure" if count >= 3 or value >= 9999 else "doubtful"
     return "doubtful" if nines and count >= 3 and gap > span / 4 else None
 
@@ -98,7 +98,7 @@ def _zero_verdict(name: str, zeros: np.ndarray, rest: np.ndarray) -> str | None:
         return None
     moves = np.abs(np.diff(np.log(rest)))
     beside = rest[np.minimum(np.cumsum(~zeros)[zeros], len(rest) - 1)]  # the next value after each zero
-    steps = np.abs(np.diff(rest))
+    steps = np.abs(np.diff(rest))[moves > 0]
     if len(np.unique(rest)) < 5 or np.median(moves) > 0.1 or np.median(beside) < 5 * np.quantile(steps, 0.25):
         return None
     if PRICE.search(fold(name)):

@@ -7,24 +7,34 @@ import numpy as np
 import pandas as pd
 
 from lstmlab.tables.columns import typed_column
-from lstmlab.tables.dates import CLOCK, LOOKS_LIKE_DATE, MONTHS, parse_clocks, parse_dates
+from lstmlab.tables.dates import CLOCK, LOOKS_LIKE_DATE, parse_clocks, parse_dates, parse_days, respell
 from lstmlab.tables.names import find_columns, fold
 from lstmlab.tables.source import Source, spread
 
 # These match folded names.
 DATE = re.compile(r"(trade|trading)?(date|datetime|timestamp)(utc|\(.*\))?|ds|datum|fecha|(交易)?日期")
 DATED = re.compile(
-    rf"{DATE.pattern}|.*(date|time|stamp).*|dt|ts|day|week|month|year|yr|period|unix|epoch|yyyy.*|时间|年份?|月份"
+    rf"{DATE.pattern}|.*(date|time|stamp).*|dt|ts|day|week|month|year|yr|period|when|unix|epoch|yyyy.*|时间|年份?|月份"
 )
 COUNTER = re.compile(r"t|time(\(.*\)|s|idx|index|step)?|step|period|day|week|month|row|时间")
+CLOCK_NAME = re.compile(r"time|hour|^hr|clock|period|interval|slot|zeit|hora|heure|时|^column\d")
 PARTS = {
     "year": "year|yr|yyyy|年份?",
     "quarter": "quarter|qtr|季度",
     "month": "month|mo|mon|mnth|月份?",
     "day": "day|dy|dayofmonth|日",
+    "week": "week|wk|weekofyear|周",
+    "yearday": "doy|dayofyear",
     "hour": "hour|hr|hourofday|hourending|小?时",
     "minute": "minute|分钟?",
     "second": "second|秒",
+}
+LAYOUTS = {  # parts that make a date, and what follows the year when they are written as one
+    ("year", "month", "day"): " ",
+    ("year", "yearday"): " d ",
+    ("year", "week"): " w",
+    ("year", "month"): " ",
+    ("year", "quarter"): " q",
 }
 DIGIT_FORMATS = {4: "%Y", 6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 FIX = "Correct it, name the time column with --time, or pass --time none to take the rows in order."
@@ -40,33 +50,42 @@ class Times:
 def find_times(source: Source, given: list[str], order: str | None, taken: list[str]) -> Times | None:
     """The times in the `given` columns, or else in the likeliest ones that are not `taken`. None if there are none."""
     names = list(source.cells)
+    if source.index == ["row"] and given in ([], ["none"]):  # a frame that was read before, and numbered
+        return Times(pd.Index(source.cells["row"]), ["row"])
     if given == ["none"] and "none" not in names:
         return None
     if source.index and not {*map(fold, given)} <= {*map(fold, names)} and source.cells[names[0]].dtype.kind == "M":
         given = []  # a frame that was read before has those columns as its index
-    if given:
-        names = find_columns(given, names)
-        if times := _from_parts(source, names) if len(names) > 1 else None:
-            return times
-        return _with_clock(source, _from_column(source, names[0], order), names[1:])
+    if not given:
+        return _likeliest(source, [name for name in names if name not in taken], order)
+    names = find_columns(given, names)
+    return _from_parts(source, names) or _with_clock(source, _from_column(source, names[0], order), names[1:])
 
-    free = [name for name in names if name not in taken]
-    likeliest = sorted(free, key=lambda name: (name not in source.index, not DATE.fullmatch(fold(name))))
-    for name in likeliest:
-        if _holds_dates(source, name):
-            return _with_clock(source, _from_column(source, name, order), [] if name in source.index else free)
-    if times := _from_parts(source, free):
+
+def _likeliest(source: Source, names: list[str], order: str | None) -> Times | None:
+    """Written dates come first, then dates in parts, then numbers."""
+    ranked = sorted(names, key=lambda name: (name not in source.index, not DATE.fullmatch(fold(name))))
+    dated = (name for name in ranked if _holds_dates(source, name))
+    if (name := next(dated, None)) is not None:
+        if name in source.index:
+            return _from_column(source, name, order)
+        if not DATE.fullmatch(fold(name)):  # a day of export or of opening varies less than the time does
+            name = max([name, *dated], key=lambda name: spread(source.cells[name]).nunique())
+        return _with_clock(source, _from_column(source, name, order), names)
+    if times := _from_parts(source, names):
         return times
-    for name in likeliest:
+    for name in ranked:
         folded = fold(name)
-        if name in source.index or DATED.fullmatch(folded) or COUNTER.fullmatch(folded) or name == names[0]:
-            numbers = typed_column(source, name, (), asked=False)
-            if isinstance(numbers, np.ndarray) and not np.isnan(numbers).all():
-                dated = isinstance(_from_numbers(numbers, name), pd.DatetimeIndex)
-                if dated or ((name in source.index or COUNTER.fullmatch(folded)) and _counts(numbers, folded)):
-                    return _with_clock(source, _from_column(source, name, order), free if dated else [])
-            if DATE.fullmatch(folded):
-                return _from_column(source, name, order)
+        counter = name in source.index or COUNTER.fullmatch(folded)
+        if not (counter or DATED.fullmatch(folded) or name == names[0]):
+            continue
+        numbers = typed_column(source, name, (), asked=False)
+        if isinstance(numbers, np.ndarray) and not np.isnan(numbers).all():
+            found = isinstance(_from_numbers(numbers, name), pd.DatetimeIndex) or (counter and _counts(numbers, folded))
+        else:  # dates that cannot be read are an error, since the rows might be newest first
+            found = DATED.fullmatch(folded) and _mostly(source, name, r".*(?:19|20)\d\d.*")
+        if found or DATE.fullmatch(folded):
+            return _with_clock(source, _from_column(source, name, order), names)
     return None
 
 
@@ -85,7 +104,7 @@ def _holds_dates(source: Source, name: str) -> bool:
 
 
 def _mostly(source: Source, name: str, pattern: str) -> bool:
-    return spread(source.cells[name], 100).astype("str").str.strip().str.fullmatch(pattern).mean() > 0.5
+    return respell(spread(source.cells[name], 100).astype("str").str.strip()).str.fullmatch(pattern).mean() > 0.5
 
 
 def _from_column(source: Source, name: str, order: str | None) -> Times:
@@ -115,14 +134,17 @@ def _from_numbers(numbers: np.ndarray, name: str) -> pd.Index:
     if whole and digits in DIGIT_FORMATS and (named or digits >= 8) and 1600 <= low / 10 ** (digits - 4) < 2200:
         codes, distinct = pd.factorize(numbers, use_na_sentinel=False)
         text = pd.Series(distinct).astype("Int64").astype("str")
-        dates = pd.to_datetime(text.where(text.str.len() == digits), format=DIGIT_FORMATS[digits], errors="coerce")
+        text, form = text.where(text.str.len() == digits), DIGIT_FORMATS[digits]
+        if digits == 6 and "week" in fold(name):
+            text, form = text + "1", "%G%V%u"
+        dates = pd.to_datetime(text, format=form, errors="coerce")
         if dates.notna().mean() > 0.9 and high / 10 ** (digits - 4) < 2200:
             return pd.DatetimeIndex(dates)[codes]
     if named:
         for per_second in (1, 1e3, 1e6, 1e9):
             if low / per_second > 1e8 and high / per_second < 5e9:
                 return pd.to_datetime(np.round(numbers * (1e6 / per_second)), unit="us", errors="coerce")
-        if DATE.fullmatch(fold(name)) and low > 10_000 and high < 80_000:
+        if low > (10_000 if DATE.fullmatch(fold(name)) else 30_000) and high < 60_000:
             return pd.to_datetime(np.round((numbers - 25_569) * 86_400), unit="s", errors="coerce")  # 25,569 is 1970
     return pd.Index(numbers.astype("int64") if whole and not np.isnan(numbers).any() else numbers)
 
@@ -133,17 +155,13 @@ def _parts(names: list[str]) -> dict[str, str]:
 
 def _from_parts(source: Source, names: list[str]) -> Times | None:
     parts = _parts(names)
-    if "year" not in parts or not {"month", "quarter"} & set(parts):
+    layout = next((layout for layout in LAYOUTS if set(layout) <= set(parts)), None)
+    if layout is None:
         return None
-    numbers = {"day": 1}
-    for part in [part for part in ("year", "quarter", "month", "day") if part in parts]:
-        text = source.text(parts[part]).str.lower().str.removeprefix("q")
-        named = text.str[:3].map({month: number for number, month in enumerate(MONTHS, 1)})
-        numbers[part] = named.fillna(pd.to_numeric(text, errors="coerce"))
-    if "quarter" in numbers:
-        numbers.setdefault("month", 3 * numbers.pop("quarter") - 2)
-    dates = pd.DatetimeIndex(pd.to_datetime(pd.DataFrame(numbers), errors="coerce"))
-    columns = [parts[part] for part in ("year", "quarter", "month", "day") if part in parts]
+    columns = [parts[part] for part in layout]
+    first, *others = (source.text(name).str.lower().str.removesuffix(".0") for name in columns)
+    codes, written = pd.factorize(first.str.cat(others, sep=" "))
+    dates = parse_days(pd.Series(written).str.replace(" ", LAYOUTS[layout], n=1), None, columns[0])[0][codes]
     if dates.hasnans:
         raise source.bad_cell(columns[-1], dates.isna(), f"gives no date from {', '.join(columns)}", FIX)
     return _with_clock(source, Times(dates, columns), names)
@@ -156,14 +174,10 @@ def _with_clock(source: Source, times: Times, names: list[str]) -> Times:
     if not names or not isinstance(dates, pd.DatetimeIndex) or not dates.is_normalized:
         return times
     for name in names:
-        # A daily table may hold a time of sunrise; only repeated dates, or the name, make it the clock.
-        if source.cells[name].dtype.kind in "Om" and (fold(name) in ("time", "时间") or dates.has_duplicates):
-            hint = "" if re.search("time|hour|zeit|时", fold(name)) else "(?:.*:.*|.*\\..*\\..*|.*m)"
-            if _mostly(source, name, f"(?i)(?:0 days )?{CLOCK}") and _mostly(source, name, f"(?i){hint or '.*'}"):
-                clocks = parse_clocks(source.text(name).str.removeprefix("0 days "))
-                if clocks.hasnans:
-                    raise source.bad_cell(name, clocks.isna(), "is not a time of day", FIX)
-                return Times(dates + clocks, [*times.columns, name], times.order)
+        if (clocks := _clocks(source, name, dates)) is not None:
+            if clocks.hasnans:
+                raise source.bad_cell(name, clocks.isna(), "is not a time of day", FIX)
+            return Times(dates + clocks, [*times.columns, name], times.order)
     parts = _parts(names)
     for part in ("hour", "minute", "second"):
         if part not in parts or not times.values.has_duplicates:
@@ -173,3 +187,17 @@ def _with_clock(source: Source, times: Times, names: list[str]) -> Times:
             raise source.bad_cell(parts[part], bad, f"is no {part}", FIX)
         times = Times(times.values + pd.to_timedelta(numbers, unit=part), [*times.columns, parts[part]], times.order)
     return times
+
+
+def _clocks(source: Source, name: str, dates: pd.DatetimeIndex) -> pd.TimedeltaIndex | None:
+    """The column's times of day, if it is the clock. A daily table may hold a time of sunrise, which is not."""
+    named = fold(name) in ("time", "时间", "uhrzeit")
+    if not (named or (CLOCK_NAME.search(fold(name)) and dates.has_duplicates)):
+        return None
+    if _mostly(source, name, f"(?i)(?:0 days )?{CLOCK}") and not _mostly(source, name, r"\d+\.\d+"):
+        return parse_clocks(source.text(name).str.removeprefix("0 days "))
+    if named and dates.has_duplicates and _mostly(source, name, r"\d{3,6}"):  # 930 or 093000
+        text = source.text(name)
+        text = text.str.zfill(6) if text.str.len().max() > 4 else text.str.zfill(4) + "00"
+        return parse_clocks(text.str[:2] + ":" + text.str[2:4] + ":" + text.str[4:])
+    return None

@@ -30,6 +30,6 @@ def with_zone(wall: pd.DatetimeIndex, offsets: pd.TimedeltaIndex) -> pd.Datetime
 
 def zone_name(times: pd.DatetimeIndex) -> str | None:
     """The zone of the times, as a string that pandas takes back."""
-    if times.tz is None:
-        return None
-    return getattr(times.tz, "key", None) or getattr(times.tz, "zone", None) or f"{times[-1]:%z}"
+    if isinstance(times.tz, datetime.timezone):
+        return f"{times[-1]:%z}"
+    return getattr(times.tz, "key", None)

@@ -1,0 +1,75 @@
+"""Time and peak memory of `read_table` on made-up files of 8 columns, beside pandas told every detail of each file.
+
+python benchmarks/tables.py [ROWS ...]
+"""
+
+import multiprocessing
+import resource
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from lstmlab.tables import read_series, read_table
+
+STYLES = {
+    "plain": {"date_format": "%Y-%m-%d %H:%M:%S"},
+    "european": {"date_format": "%d.%m.%Y %H:%M", "sep": ";", "decimal": ","},
+    "2,000 series": {"date_format": "%Y-%m-%d %H:%M:%S"},
+}
+
+
+def write(path, rows, style):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.normal(500, 100, (rows, 7)).round(3), columns=[*"yabcdef"])
+    steps = np.arange(rows)
+    if "series" in style:
+        steps, frame["f"] = steps // 2000, [f"shop {row % 2000}" for row in steps]
+    frame.insert(0, "time", pd.Timestamp("2001-01-01") + pd.to_timedelta(5 * steps, unit="min"))
+    frame.to_csv(path, index=False, **STYLES[style])
+
+
+def ours(path, style):
+    return read_table(path, "y", id="f" if "series" in style else None)
+
+
+def pandas(path, style):
+    frame = pd.read_csv(path, parse_dates=["time"], **STYLES[style])
+    return frame.sort_values(["f", "time"] if "series" in style else "time").set_index("time")
+
+
+def measure(reader, path, style):
+    start = time.perf_counter()
+    reader(path, style)
+    seconds = time.perf_counter() - start
+    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
+
+
+def in_new_process(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def main(sizes):
+    print("| File | Rows | read_table, s | pandas, s | read_table, GB | pandas, GB |\n|---|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "table.csv"
+        for style in STYLES:
+            for rows in sizes:
+                in_new_process(write, path, rows, style)
+                (seconds, memory), peer = (in_new_process(measure, reader, path, style) for reader in (ours, pandas))
+                print(f"| {style} | {rows:,} | {seconds:.2f} | {peer[0]:.2f} | {memory:.2f} | {peer[1]:.2f} |")
+        write(path, 5000, "plain")
+        table = read_series(path, "y")
+    start = time.perf_counter()
+    for _ in range(200):
+        read_series(table.frame, **table.options)
+    print(f"\nChecking a clean frame of 5,000 rows again: {(time.perf_counter() - start) * 5:.2f} ms")
+
+
+if __name__ == "__main__":
+    main([int(rows) for rows in sys.argv[1:]] or [200_000, 2_000_000])

@@ -1,0 +1,137 @@
+"""Layouts, encodings, limits and the messages for files that cannot be read."""
+
+import gzip
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from lstmlab.errors import UserError
+from lstmlab.tables import limits, read_rows, read_series, read_table, read_text, write_csv
+
+ROWS = "2024-01-01,1.5\n2024-01-02,2.5\n2024-01-03,3.5\n"
+
+
+@pytest.mark.parametrize("named", [True, False])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Price,y\nTicker,ACME\nDate,\n" + ROWS,
+        "Report\n\ndate,y\n" + ROWS + "Total,7.5\n\nSource: the tills\n",
+        "latitude,longitude,height\n52.5,13.4,38\n\ndate,y\n" + ROWS,
+        "# made today\n# by, a, program\ndate,y\n" + ROWS,
+        "date,y\n,(kg)\n" + ROWS,
+        ",y\n" + ROWS,
+        "date,y\n,-\n" + ROWS,
+        "# date y\n" + ROWS.replace(",", " "),
+        "date,y\n2024-01-01,1.5\ndate,y\n2024-01-02,2.5\n2024-01-03,3.5",
+        "sep=;\ndate;y\n" + ROWS.replace(",", ";").replace(".", ","),
+        "date    y\n" + ROWS.replace(",", "   "),
+        "date,y\n" + ROWS.replace("\n", ",\r"),
+        'date, "y"\n2024-01-01, "1.5"\n2024-01-02, "2.5"\n2024-01-03, "3.5"\n',
+    ],
+)
+def test_the_table_is_found(text, named, save):
+    frame = read_table(save(text), "y" if named else None)
+    assert frame.y.tolist() == [1.5, 2.5, 3.5]
+    assert frame.index.tolist() == pd.date_range("2024-01-01", periods=3).tolist()
+
+
+def test_without_a_header_no_row_is_lost(save):
+    assert read_table(save(ROWS), "column2").column2.tolist() == [1.5, 2.5, 3.5]
+
+
+@pytest.mark.parametrize("text", ["y\n1.5\n\n2.5\n3.5\n", "y\n1,5\n\n2,5\n3,5\n"])
+def test_a_blank_line_in_a_lone_column_is_a_missing_value(text, save):
+    np.testing.assert_array_equal(read_table(save(text), "y").y, [1.5, np.nan, 2.5, 3.5])
+
+
+def test_repeated_names_take_the_second_header_row(save):
+    frame = read_table(save("Price,Close,Close\nTicker,A,B\nDate,,\n2024-01-01,1,2\n2024-01-02,3,4\n"), "Close B")
+    assert frame["Close B"].tolist() == [2, 4]
+
+
+def test_chinese_in_gbk(save):
+    frame = read_table(save(("日期,名称,收盘价\n" + ROWS.replace(",", ",贵州茅台,")).encode("gbk")), "收盘价")
+    assert frame["名称"].tolist() == ["贵州茅台"] * 3
+    assert read_text(save("Привет".encode("koi8-r")), "koi8-r") == "Привет"
+
+
+def test_the_sheet_with_the_target_is_read(tmp_path):
+    with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
+        pd.DataFrame({"notes": range(20)}).to_excel(book, sheet_name="About")
+        pd.DataFrame({"y": [4, 5]}).to_excel(book, sheet_name="Data", index=False)
+    assert read_table(tmp_path / "book.xlsx", "y").y.tolist() == [4, 5]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ("\n,,\n", "every cell is empty"),
+        ("date,y\n", "no rows"),
+        (bytes(range(256)) * 9, "--encoding"),
+        (gzip.compress(b"date,y\n" * 99)[:-9], "Cannot read"),
+        (b"PK\x03\x04 cut short", "xlsx"),
+        (b"PAR1 cut short", "Parquet"),
+        ('[{"y": 1}]', "JSON"),
+        ("date,yy\n" + ROWS, "Did you mean 'yy'"),
+        ("date,y,y\n" + ROWS.replace("\n", ",1\n"), "Several columns"),
+        ("date,y\n" + ROWS + "2024-01-04,1,234.5\n", "Line 5 has more cells"),
+        ("Title\n\ndate,y\n2023-12-31,oops\n" + ROWS, "line 4, column 'y': 'oops'.*--missing"),
+        ('date,y,note\n2023-12-30,1,"a\nb"\n2023-12-31,x,c\n' + ROWS, "line 4, column 'y'"),
+        ('date,y,note\n2023-12-31,1,"a\n' + ROWS.replace("\n", ",b\n"), "quote opens on line 2"),
+        ("date,y\n" + ROWS + "2024-01-04,inf\n", "line 5.*not finite"),
+        ("date,y\n" + ROWS + "2024-02-30,1\n", "line 5, column 'date'.*--time"),
+        ("y\n1 kWh\n2 kWh\n3 MWh\n", "line 4, column 'y'"),
+        ("y\n1\n2\n3\nabout 4\n", "line 5, column 'y'"),
+        ("date,y\n" + ROWS + "soon,1\n", "line 5, column 'date'"),
+        ("date,y\n" + ROWS + "2024-01-02,9\n", "line 3 and line 5"),
+        ("date,y\n2024-01-01,\n2024-01-02,NA\n", "holds no values"),
+        ("date;y\n2024-01-01;1,234\n2024-01-02;2,345\n", "line 2.*--decimal"),
+    ],
+)
+def test_messages_name_the_cause(content, message, save):
+    with pytest.raises(UserError, match=message):
+        read_table(save(content), "y")
+
+
+def test_limits_hold_for_what_a_file_unpacks_to(save, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_BYTES", 5000)
+    monkeypatch.setattr(limits, "MAX_CELLS", 100)
+    with pytest.raises(UserError, match="limit of"):
+        read_table(save(gzip.compress(b"1\n" * 5000)))
+    with pytest.raises(UserError, match="100 cells"):
+        read_table(save("1,2\n" * 51))
+
+
+def test_unused_columns_never_fail_until_they_are_used(save):
+    frame = read_table(save("date,y,x\n2024-01-01,1,2\n2024-01-02,2,3\n2024-01-03,3,oops\n"), "y")
+    with pytest.raises(UserError, match="column 'x': 'oops'"):
+        read_series(frame, "y", inputs="x")
+
+
+def test_rows_keep_their_order_and_labels(save):
+    frame = read_rows(save("id,label,x\n007,10,3\n7,2,1\nNA,10,1\nNA,10,1\n"), labels=["ID", "label"])
+    assert frame.id.tolist() == ["007", "7", "NA", "NA"]
+    assert frame.label.cat.categories.tolist() == [2, 10]
+    assert frame.x.to_dict() == {2: 3, 3: 1, 4: 1, 5: 1}
+
+
+def test_a_rare_spelling_of_a_label_joins_the_common_one(save):
+    frame = read_rows(save("label,x\n" + "a,1\nA,1\nNorth,1\n" * 10 + "NORTH.,1\n"), labels="label")
+    assert frame.label.value_counts().to_dict() == {"North": 11, "a": 10, "A": 10}
+    assert "'NORTH.' is read as 'North'" in frame.attrs["account"]
+
+
+def test_written_text_stays_text_and_numbers_stay_numbers(tmp_path):
+    frame = pd.DataFrame({"=name": ["=1+1", "-a", "@b", "销量"], "y": [-1.5, 2, 3, 4]})
+    write_csv(frame, path := tmp_path / "out.csv")
+    assert path.read_text("utf-8").splitlines() == ["\ufeff'=name,y", "'=1+1,-1.5", "'-a,2.0", "'@b,3.0", "销量,4.0"]
+    assert read_rows(path).to_dict("list") == frame.to_dict("list")
+
+
+def test_torch_is_not_imported():
+    subprocess.run([sys.executable, "-c", "import sys, lstmlab.tables; assert 'torch' not in sys.modules"], check=True)
