@@ -1,0 +1,5 @@
+# The CPU, even where there is a GPU.
+trainer:
+  accelerator: cpu
+  devices: 1
+  strategy: auto

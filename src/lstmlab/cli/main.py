@@ -1,0 +1,81 @@
+"""The entry point. Every other module here is a command: a docstring, `add_arguments(parser)` and `run(args)`.
+
+A command imports torch inside `run`, after its quick checks, so that help and mistyped names answer at once.
+"""
+
+import argparse
+import pkgutil
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any, NoReturn
+
+import yaml
+
+from lstmlab import cli
+from lstmlab.errors import UserError, unknown
+
+_MISTAKE, _INTERRUPTED = 2, 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}\n{self.format_usage().strip()}")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        args = _parse(list(sys.argv[1:] if argv is None else argv))
+        args.run(args)
+    except (UserError, OSError) as error:
+        print(f"lstmlab: {error}", file=sys.stderr)
+        return _MISTAKE
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    return 0
+
+
+def _parse(argv: list[str]) -> argparse.Namespace:
+    names = [module.name for module in pkgutil.iter_modules(cli.__path__) if module.name not in ("main", "options")]
+    if argv and not argv[0].startswith("-"):
+        if argv[0] not in names:
+            raise unknown("command", argv[0], names)
+        names = argv[:1]
+    parser = _Parser(prog="lstmlab", description="Run, understand and use LSTMs.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name in names:
+        module = import_module(f"lstmlab.cli.{name}")
+        summary = str(module.__doc__).splitlines()[0]
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run, parser=command)
+
+    argv, overrides = _take_overrides(argv or ["--help"])
+    args, stray = parser.parse_known_args(argv)
+    if stray or (overrides and "overrides" not in args):
+        args.parser.error(f"Unknown argument {(stray or ['--' + name for name in overrides])[0]!r}.")
+    args.overrides = overrides | ({} if getattr(args, "seed", None) is None else {"seed": args.seed})
+    return args
+
+
+def _take_overrides(argv: list[str]) -> tuple[list[str], dict[str, Any]]:
+    """Part the `--section.name VALUE` flags, which no parser can know ahead, from the rest."""
+    rest, overrides = [], {}
+    words = iter(argv)
+    for word in words:
+        name, equals, text = word.partition("=")
+        if not (name.startswith("--") and ("." in name or name in ("--model", "--data"))):
+            rest.append(word)
+        elif (value := text if equals else next(words, None)) is None:
+            raise UserError(f"{name} needs a value.")
+        else:
+            overrides[name[2:]] = _read_value(name, value)
+    return rest, overrides
+
+
+def _read_value(name: str, text: str) -> Any:
+    """Scalars stay text until the setting's type is known: a column may well be called `no` or `2020`."""
+    try:
+        return yaml.safe_load(text) if text.startswith(("{", "[")) or text == "null" else text
+    except yaml.YAMLError as error:
+        raise UserError(f"The value of {name} is not valid YAML: {text}") from error

@@ -1,0 +1,24 @@
+"""Arguments that several commands share."""
+
+from argparse import ArgumentParser
+from pathlib import Path
+
+
+def add_settings(parser: ArgumentParser) -> None:
+    """`args.config` lists the configs, and `args.overrides` maps each `--section.name` to its value."""
+    parser.add_argument(
+        "--config", action="append", default=[], metavar="NAME|FILE", help="how to run: cpu, gpu, ddp, smoke or a file"
+    )
+    parser.set_defaults(overrides={})
+    parser.epilog = "Any setting is also a flag: --trainer.max_epochs 3 --model.net.cell gru --data.batch_size 64"
+
+
+def add_new_run(parser: ArgumentParser) -> None:
+    add_settings(parser)
+    parser.add_argument("--seed", type=int, metavar="N", help="default: 0")
+    parser.add_argument("--out", type=Path, metavar="RUN", help="default: runs/<experiment>/version_N")
+
+
+def add_stored_run(parser: ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, metavar="RUN", help="a run folder")
+    parser.add_argument("--trust", action="store_true", help="import the classes that someone else's run names")

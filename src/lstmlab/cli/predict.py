@@ -1,0 +1,34 @@
+"""Use a trained run on new data, with no refit."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from lstmlab.cli import options
+from lstmlab.errors import UserError
+from lstmlab.files import replacing, write_text
+from lstmlab.runs.folder import RunFolder
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_stored_run(parser)
+    parser.add_argument("input", metavar="INPUT", help="a table, an image, a folder of images, or a prompt")
+    parser.add_argument("--output", type=Path, metavar="FILE", help="default: standard output")
+
+
+def run(args: Namespace) -> None:
+    if not args.folder.is_file():
+        RunFolder.open(args.folder)
+    if args.output and args.output.resolve() == Path(args.input).resolve():
+        raise UserError("--output names the input file, which would be lost. Give it another name.")
+    from lstmlab.runs.loading import load
+    from lstmlab.tables import write_csv
+
+    answer = load(args.folder, args.trust).predict(args.input)
+    if not hasattr(answer, "columns"):
+        write_text(args.output, f"{answer}\n") if args.output else print(answer)
+    elif args.output:
+        with replacing(args.output) as scratch:
+            write_csv(answer, scratch)
+    else:
+        write_csv(answer, sys.stdout)  # type: ignore[arg-type]

@@ -1,0 +1,18 @@
+"""Score a run's best checkpoint again, and rewrite its metrics.json."""
+
+from argparse import ArgumentParser, Namespace
+
+from lstmlab.cli import options
+from lstmlab.runs.folder import RunFolder
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_stored_run(parser)
+    options.add_settings(parser)
+
+
+def run(args: Namespace) -> None:
+    folder = RunFolder.open(args.folder)
+    from lstmlab.runs.training import test
+
+    test(folder, args.config, args.overrides, args.trust)

@@ -1,0 +1,139 @@
+"""The base of every datamodule: whole batches gathered from tensors, with no per-sample work."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from pytorch_lightning import LightningDataModule
+from torch import Tensor
+
+from lstmlab.errors import UserError
+
+
+class Samples:
+    """A set of samples that hands out a whole batch at once."""
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def __getitem__(self, indices: Tensor) -> Any:
+        raise NotImplementedError
+
+    def place(self, device: torch.device) -> None:
+        """Keep the tensors among the attributes on a GPU, if they take under a quarter of its free memory."""
+        tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+        size = sum(tensor.nbytes for tensor in tensors.values() if tensor.device != device)
+        if device.type == "cuda" and size < torch.cuda.mem_get_info(device)[0] / 4:
+            vars(self).update({name: tensor.to(device) for name, tensor in tensors.items()})
+
+
+class Rows(Samples):
+    """Sample i is row i of each tensor."""
+
+    def __init__(self, *tensors: Tensor) -> None:
+        vars(self).update({f"tensor_{number}": tensor for number, tensor in enumerate(tensors)})
+
+    def __len__(self) -> int:
+        return len(next(iter(vars(self).values())))
+
+    def __getitem__(self, indices: Tensor) -> tuple[Tensor, ...]:
+        return tuple(tensor[indices] for tensor in vars(self).values())
+
+
+class Windows(Samples):
+    """Sample i is the `length` rows of a series that begin at `starts[i]`. Windows exist only within a batch."""
+
+    def __init__(self, series: Tensor, starts: Tensor, length: int) -> None:
+        self.series, self.starts, self.offsets = series, starts, torch.arange(length)
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, indices: Tensor) -> Tensor:
+        return self.series[self.starts[indices, None] + self.offsets]  # [batch, length, columns]
+
+
+class Splits(NamedTuple):
+    train: Samples
+    val: Samples
+    test: Samples
+
+
+class Batches:
+    """Stands in for a DataLoader. `size` is the global batch size: each of `ranks` processes takes its part."""
+
+    def __init__(self, samples: Samples, size: int, seed: int | None = None, rank: int = 0, ranks: int = 1) -> None:
+        self.samples, self.size, self.seed, self.rank, self.ranks = samples, size, seed, rank, ranks
+        self.epoch = 0
+        self.sampler, self.batch_sampler = self, None  # where Lightning looks for `set_epoch`
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.samples) / self.size)
+
+    def __iter__(self) -> Iterator[Any]:
+        if self.seed is None:
+            order = torch.arange(len(self.samples))
+        else:
+            order = torch.randperm(len(self.samples), generator=torch.Generator().manual_seed(self.seed + self.epoch))
+        for start in range(0, len(order), self.size):
+            batch = order[start : start + self.size]
+            mine = batch[self.rank :: self.ranks]
+            yield self.samples[mine if len(mine) else batch[:1]]  # every rank must step; `weight` voids the stand-in
+
+    def weight(self, batch_index: int) -> float:
+        """The factor on this rank's mean loss that makes the mean over ranks the mean over the whole batch."""
+        whole = min(self.size, len(self.samples) - batch_index * self.size)
+        return len(range(self.rank, whole, self.ranks)) * self.ranks / whole
+
+
+class DataModule(LightningDataModule):
+    """Subclasses write `split`.
+
+    `facts` is plain data that only the data knows: sizes, names, scaling. Each fact fills the constructor argument of
+    the same name in the task and its network, and is stored in every checkpoint.
+    """
+
+    shuffle = True
+    splits: Splits
+
+    def __init__(self, batch_size: int = 32) -> None:
+        super().__init__()
+        if batch_size < 1:
+            raise ValueError(f"batch_size must be at least 1; got {batch_size}.")
+        self.batch_size = batch_size
+        self.facts: dict[str, Any] = {}
+
+    def split(self) -> Splits:
+        """Read or generate the data, and fill `self.facts` from its training part."""
+        raise NotImplementedError
+
+    @classmethod
+    def read(cls, source: Any, facts: dict[str, Any]) -> Any:
+        """Turn what a user passes to `predict` into what the task's `predict` takes."""
+        return source
+
+    def setup(self, stage: str) -> None:
+        if not hasattr(self, "splits"):
+            self.order_seed = int(torch.randint(2**31, ()))  # the same on every rank
+            self.splits = self.split()
+            for name, samples in self.splits._asdict().items():
+                if not len(samples):
+                    raise UserError(f"The data leaves no {name} samples. Give more data, or change how it is split.")
+        if self.trainer:
+            for samples in self.splits:
+                samples.place(self.trainer.strategy.root_device)
+
+    def train_dataloader(self) -> Batches:
+        rank, ranks = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
+        return Batches(self.splits.train, self.batch_size, self.order_seed if self.shuffle else None, rank, ranks)
+
+    def val_dataloader(self) -> Batches:
+        """Whole on every rank: nothing is padded or dropped, so the score is that of a single device."""
+        return Batches(self.splits.val, self.batch_size)
+
+    def test_dataloader(self) -> Batches:
+        return Batches(self.splits.test, self.batch_size)

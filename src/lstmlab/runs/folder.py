@@ -1,0 +1,124 @@
+"""The run folder: claiming one, and the files in it."""
+
+import json
+import math
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Self
+
+import yaml
+from filelock import FileLock, Timeout
+
+from lstmlab.errors import UserError
+from lstmlab.files import write_text
+from lstmlab.runs.settings import Settings, read_yaml
+
+FORMAT = 1  # of run folders and checkpoints
+
+
+def check_format(found: object, path: Path) -> None:
+    if found != FORMAT:
+        raise UserError(
+            f"{path} has format {found!r}, and this lstmlab reads format {FORMAT}. "
+            "If a newer lstmlab wrote it, upgrade."
+        )
+
+
+def check_unused(out: Path | None) -> None:
+    if out is not None and out.exists() and (out.is_file() or any(_visible(out))):
+        raise UserError(f"{out} is not empty. Give --out a new folder, or continue a run with `lstmlab resume`.")
+
+
+def _visible(folder: Path) -> Iterator[Path]:
+    return (entry for entry in folder.iterdir() if not entry.name.startswith("."))
+
+
+def new_version(parent: Path) -> Path:
+    """Make `parent/version_N`. Making a folder is atomic, so runs that start together get different numbers."""
+    parent.mkdir(parents=True, exist_ok=True)
+    taken = [entry.name.removeprefix("version_") for entry in parent.glob("version_*")]
+    numbers = count(max((int(number) + 1 for number in taken if number.isdecimal()), default=0))
+    while True:
+        path = parent / f"version_{next(numbers)}"
+        try:
+            path.mkdir()
+            return path
+        except FileExistsError:
+            continue
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def create(cls, settings: Settings, out: Path | None) -> Self:
+        folder = cls(out or new_version(Path("runs") / Path(str(settings["name"])).name))
+        folder.path.mkdir(parents=True, exist_ok=True)
+        with folder.locked():
+            check_unused(folder.path)
+            folder.write_settings(settings)
+        return folder
+
+    @classmethod
+    def open(cls, path: str | Path) -> Self:
+        folder = cls(Path(path))
+        if not folder.config.is_file():
+            inside = sorted(str(config.parent) for config in folder.path.glob("*/config.yaml"))
+            hint = f"Choose from: {', '.join(inside)}." if inside else "`lstmlab train` prints its run's path."
+            raise UserError(f"{path} is not a run folder: it has no config.yaml. {hint}")
+        return folder
+
+    def copy_to(self, out: Path) -> Self:
+        check_unused(out)
+        with self.locked():
+            shutil.copytree(self.path, out, dirs_exist_ok=True)
+        return type(self)(out)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other lstmlab processes from writing here. The lock ends with the process, however that ends."""
+        try:
+            lock = FileLock(self.path / ".lock", blocking=False).acquire()
+        except Timeout:
+            raise UserError(f"Another process is working in {self.path}. Wait for it, or stop it.") from None
+        with lock:
+            yield
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def best(self) -> Path:
+        return self.path / "checkpoints" / "best.ckpt"
+
+    @property
+    def last(self) -> Path:
+        return self.path / "checkpoints" / "last.ckpt"
+
+    @property
+    def figures(self) -> Path:
+        return self.path / "figures"
+
+    def read_settings(self) -> Settings:
+        settings = read_yaml(self.config)
+        check_format(settings.get("format"), self.config)
+        return settings
+
+    def write_settings(self, settings: Settings) -> None:
+        write_text(self.config, yaml.safe_dump(settings | {"format": FORMAT}, sort_keys=False, allow_unicode=True))
+
+    def read_metrics(self) -> dict[str, float]:
+        """Empty until the run has been tested."""
+        file = self.path / "metrics.json"
+        stored = json.loads(file.read_bytes()) if file.exists() else {}
+        return {name: math.nan if value is None else value for name, value in stored.items()}
+
+    def write_metrics(self, metrics: dict[str, float]) -> None:
+        stored = {name: value if math.isfinite(value) else None for name, value in metrics.items()}  # JSON has no NaN
+        write_text(self.path / "metrics.json", json.dumps(stored, indent=2, ensure_ascii=False) + "\n")

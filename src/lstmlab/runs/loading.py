@@ -1,0 +1,72 @@
+"""A trained run, ready to use."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from pytorch_lightning import LightningDataModule, LightningModule
+
+from lstmlab.data.base import DataModule
+from lstmlab.errors import UserError
+from lstmlab.runs.building import Builder
+from lstmlab.runs.checkpoints import load_weights, read_checkpoint
+from lstmlab.runs.folder import RunFolder
+from lstmlab.runs.settings import Settings
+from lstmlab.runs.trust import is_own
+
+
+@dataclass(frozen=True, repr=False)
+class Run:
+    path: Path  # the run folder
+    model: LightningModule  # on the CPU, in evaluation mode
+    settings: Settings
+    facts: dict[str, Any]  # what the model knows of its data: sizes, names, scaling
+    data_class: type | None
+    builder: Builder
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r}, {type(self.model).__name__})"
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        return RunFolder(self.path).read_metrics()
+
+    def predict(self, source: Any, **options: Any) -> Any:
+        """The model's answer for new data, with no refit. What goes in and comes out depends on the task."""
+        if not hasattr(self.model, "predict"):
+            raise UserError(f"{type(self.model).__name__} has no `predict(source)` method; add one to predict with it.")
+        if self.data_class and issubclass(self.data_class, DataModule):
+            source = self.data_class.read(source, self.facts)
+        with torch.no_grad():
+            return self.model.predict(source, **options)  # type: ignore[operator]
+
+    def data(self) -> LightningDataModule:
+        """The data that the run was trained on, read again."""
+        data, _ = Builder(self.builder.trusted, self.builder.code).build(
+            self.settings["data"], LightningDataModule, "data"
+        )
+        data.prepare_data()
+        data.setup("fit")
+        return data
+
+
+def load(run: str | Path, trust: bool = False) -> Run:
+    """Open a run folder's best checkpoint, or one checkpoint file: it needs nothing beside it.
+
+    Args:
+        run: The folder or the file.
+        trust: Import the classes from outside lstmlab that someone else's run names.
+    """
+    path = Path(run)
+    file = path if path.is_file() else RunFolder.open(path).best
+    folder = file.absolute().parents[1] if path.is_file() else path
+    checkpoint = read_checkpoint(file)
+    settings, facts = checkpoint["lstmlab"]["settings"], checkpoint["lstmlab"]["facts"]
+    builder = Builder(trust or is_own(folder, settings), settings.get("code", []), facts)
+    with torch.random.fork_rng(devices=[]):  # initial weights must not use up the caller's random numbers
+        model, _ = builder.build(settings["model"], LightningModule, "model")
+    load_weights(model, checkpoint)
+    data = settings.get("data")
+    data_class = builder.locate(data["class_path"], LightningDataModule, "data") if data else None
+    return Run(folder, model.eval(), settings, facts, data_class, builder)

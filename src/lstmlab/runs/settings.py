@@ -1,0 +1,109 @@
+"""Settings as plain data: finding the YAML files, and laying them and the flags over one another."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from lstmlab.errors import UserError, unknown
+
+Settings = dict[str, Any]
+
+SECTIONS = ("name", "seed", "model", "data", "trainer", "selection", "code", "format")
+_KINDS = {"experiment": "experiments", "config": "configs", "study": "experiments/studies"}
+_PACKAGE = Path(__file__).parents[1]
+# A wheel carries the YAML folders inside the package; a checkout has them at its root.
+_SHIPPED = _PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parents[1]
+
+
+def available(kind: str) -> dict[str, Path]:
+    """The experiments, configs or studies by name. Those in the working folder win over the shipped ones."""
+    found = {file.stem: file for root in (_SHIPPED, Path.cwd()) for file in (root / _KINDS[kind]).glob("*.yaml")}
+    return dict(sorted(found.items()))
+
+
+def find(kind: str, name: str | Path) -> Path:
+    """The file of an experiment, config or study, given its name or its path."""
+    path = Path(name)
+    if path.suffix in (".yaml", ".yml"):
+        if not path.is_file():
+            raise UserError(f"There is no {kind} file {str(path)!r}.")
+        return path
+    files = available(kind)
+    if str(name) not in files:
+        raise unknown(kind, name, files)
+    return files[str(name)]
+
+
+def read_yaml(path: Path) -> Settings:
+    try:
+        with path.open("rb") as file:
+            content = yaml.safe_load(file)
+    except yaml.YAMLError as error:
+        raise UserError(f"{path} is not valid YAML: {error}") from error
+    if not isinstance(content, dict):
+        raise UserError(f"{path} should hold settings, as lines of `name: value`.")
+    return content
+
+
+def compose(experiment: str | Path, configs: Sequence[str | Path] = (), overrides: Settings | None = None) -> Settings:
+    """Base, then the experiment, then each config, then the overrides (`{"trainer.max_epochs": 3}`)."""
+    file = find("experiment", experiment)
+    # `code` lists the folders in which the user's own classes are looked for.
+    folders = dict.fromkeys(str(folder.resolve()) for folder in (file.parent, Path.cwd()))
+    settings = {"name": file.stem, "code": list(folders)} | read_yaml(find("config", "base"))
+    return layered(settings, [file, *configs], overrides)
+
+
+def layered(settings: Settings, configs: Sequence[str | Path] = (), overrides: Settings | None = None) -> Settings:
+    """A copy of the settings with each config and then each override laid over it."""
+    settings = deepcopy(settings)
+    for config in configs:
+        settings = _merge(settings, read_yaml(find("config", config)))
+    for key, value in (overrides or {}).items():
+        for part in reversed([part for part in key.split(".") if part != "init_args"]):
+            value = {part: value}
+        settings = _merge(settings, value)
+    for section in settings:
+        if section not in SECTIONS:
+            raise unknown("setting", section, SECTIONS)
+    return settings
+
+
+def is_object(value: Any) -> bool:
+    """Whether a value describes an object: `{class_path: package.Class, init_args: {...}}`."""
+    return isinstance(value, dict) and "class_path" in value
+
+
+def is_class_path(value: Any) -> bool:
+    return isinstance(value, str) and "." in value and all(part.isidentifier() for part in value.split("."))
+
+
+def flatten(settings: Settings, prefix: str = "") -> Settings:
+    """The settings under the names of their flags."""
+    flat = {}
+    for key, value in settings.items():
+        if is_object(value):
+            flat[prefix + key] = value["class_path"]
+            value = value.get("init_args") or {}
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return flat
+
+
+def _merge(old: Any, new: Any) -> Any:
+    if is_object(old) and is_class_path(new):
+        return old | {"class_path": new}  # the arguments stay, so that one the new class lacks is reported
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return deepcopy(new)
+    if is_object(old):
+        if "init_args" not in new:
+            arguments = {key: value for key, value in new.items() if key != "class_path"}
+            new = {"class_path": new.get("class_path", old["class_path"]), "init_args": arguments}
+        elif new.get("class_path", old["class_path"]) != old["class_path"]:
+            return deepcopy(new)  # a whole new description
+    merged = old | {key: _merge(old.get(key), value) for key, value in new.items()}
+    if isinstance(old.get("callbacks"), list) and isinstance(new.get("callbacks"), list):
+        merged["callbacks"] = old["callbacks"] + [item for item in new["callbacks"] if item not in old["callbacks"]]
+    return merged

@@ -1,0 +1,108 @@
+"""The one trainer: every experiment is trained, resumed and tested through these three functions."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.utilities.exceptions import SIGTERMException
+
+from lstmlab.errors import UserError
+from lstmlab.runs import hardware, trust
+from lstmlab.runs.assembly import Assembly
+from lstmlab.runs.board import Board, Curves
+from lstmlab.runs.checkpoints import Checkpoint, load_weights, read_checkpoint
+from lstmlab.runs.console import Progress, without_chatter
+from lstmlab.runs.evaluation import conclude, evaluate
+from lstmlab.runs.folder import RunFolder
+from lstmlab.runs.resuming import KeepNewOptimizerSettings, Reseed
+from lstmlab.runs.settings import Settings, layered
+
+_TERMINATED = 143  # as a shell reports SIGTERM; Lightning would exit with 0
+
+
+@without_chatter()
+def train(settings: Settings, out: Path | None = None, verbose: bool = True) -> RunFolder:
+    """Fit, then test the best checkpoint, in a new run folder."""
+    assembly = Assembly(settings, trusted=True)
+    trainer = _fitting_trainer(assembly, verbose, [])
+    folder = hardware.agree(trainer, lambda: RunFolder.create(assembly.settings, out))
+    _fit_and_test(assembly, trainer, folder, None, verbose)
+    return folder
+
+
+@without_chatter()
+def resume(
+    folder: RunFolder,
+    configs: Sequence[str] = (),
+    overrides: Settings | None = None,
+    out: Path | None = None,
+    trusted: bool = False,
+    verbose: bool = True,
+) -> RunFolder:
+    """Go on from the last finished epoch: in place, or in a copy of the run at `out`."""
+    last = read_checkpoint(folder.last) if folder.last.exists() else None
+    assembly = _reassemble(folder, configs, overrides, trusted, last)
+    changed = last is not None and assembly.settings["model"] != last["lstmlab"]["settings"]["model"]
+    trainer = _fitting_trainer(assembly, verbose, [KeepNewOptimizerSettings()] if changed else [])
+    if out is not None:
+        folder = hardware.agree(trainer, partial(folder.copy_to, out))
+    _fit_and_test(assembly, trainer, folder, last, verbose)
+    return folder
+
+
+@without_chatter()
+def test(
+    folder: RunFolder,
+    configs: Sequence[str] = (),
+    overrides: Settings | None = None,
+    trusted: bool = False,
+    verbose: bool = True,
+) -> None:
+    """Score the best checkpoint again, and rewrite the run's metrics and figures."""
+    best = read_checkpoint(folder.best)
+    assembly = _reassemble(folder, configs, overrides, trusted, best)
+    with folder.locked():
+        evaluate(assembly, folder, best["global_step"], verbose)
+
+
+def _reassemble(
+    folder: RunFolder, configs: Sequence[str], overrides: Settings | None, trusted: bool, checkpoint: Checkpoint | None
+) -> Assembly:
+    stored = folder.read_settings()
+    facts = checkpoint["lstmlab"]["facts"] if checkpoint else None
+    assembly = Assembly(layered(stored, configs, overrides), trusted or trust.is_own(folder.path, stored), facts)
+    if checkpoint:
+        load_weights(assembly.model, checkpoint)
+    return assembly
+
+
+def _fitting_trainer(assembly: Assembly, verbose: bool, extra: list[Callback]) -> Trainer:
+    curves = Curves(assembly.trainer_arguments["log_every_n_steps"])
+    shown = [Progress(curves)] if verbose else []
+    callbacks = [curves, *shown, Reseed(assembly.settings["seed"]), *extra, assembly.selection]
+    trainer = assembly.trainer(assembly.trainer_arguments, callbacks)
+    if 0 in (trainer.max_epochs, trainer.max_steps, trainer.limit_train_batches):
+        raise UserError("These `trainer` settings allow no training step. Give at least one epoch and one batch.")
+    hardware.meet(trainer)
+    return trainer
+
+
+def _fit_and_test(
+    assembly: Assembly, trainer: Trainer, folder: RunFolder, last: Checkpoint | None, verbose: bool
+) -> None:
+    with folder.locked() if trainer.is_global_zero else nullcontext():
+        if trainer.is_global_zero:
+            folder.write_settings(assembly.settings)
+            if assembly.names_outside_code:
+                trust.remember(folder.path, assembly.settings)
+        assembly.selection.folder = folder
+        trainer.loggers = [Board(folder.path, last["global_step"] if last else 0), *trainer.loggers]
+        try:
+            trainer.fit(assembly.model, datamodule=assembly.data, ckpt_path=folder.last if last else None)
+        except SIGTERMException:
+            raise SystemExit(_TERMINATED) from None
+        hardware.part(trainer)
+        if trainer.is_global_zero:
+            evaluate(assembly, folder, conclude(assembly, folder)["global_step"], verbose)

@@ -1,0 +1,99 @@
+"""The base of every task: a loss to train on, and scores computed once over a whole split."""
+
+from dataclasses import dataclass, field
+from textwrap import indent
+from typing import Any
+
+import torch
+from matplotlib.figure import Figure
+from pytorch_lightning import LightningModule
+from torch import Tensor, nn
+
+from lstmlab.tasks.optimization import Optimization
+
+Outputs = dict[str, Tensor]  # a row for each sample
+
+
+@dataclass
+class Report:
+    """What a tested run leaves in its folder and in TensorBoard. The keys name the files."""
+
+    scores: dict[str, float] = field(default_factory=dict)  # under their full names, added to metrics.json
+    figures: dict[str, Figure] = field(default_factory=dict)
+    tables: dict[str, Any] = field(default_factory=dict)  # DataFrames
+    texts: dict[str, str] = field(default_factory=dict)
+    verdict: str = ""  # printed under the scores
+
+
+def as_code_block(text: str) -> str:
+    """TensorBoard reads text as Markdown; in a code block it stays text."""
+    return indent(text, "    ", lambda _: True)
+
+
+class Task(LightningModule):
+    """Subclasses write `loss`, and as much of `outputs`, `scores`, `report` and `predict` as they need."""
+
+    def __init__(self, net: nn.Module, optimization: Optimization | None = None) -> None:
+        super().__init__()
+        self.net = net
+        self.optimization = optimization or Optimization()
+        self._collected: list[Outputs] = []
+
+    def loss(self, batch: Any) -> Tensor:
+        """The mean loss of a training batch."""
+        raise NotImplementedError
+
+    def outputs(self, batch: Any) -> Outputs:
+        """What the scores need from a validation or test batch."""
+        return {"loss": self.loss(batch).expand(len(batch[0]))}
+
+    def scores(self, outputs: Outputs) -> dict[str, float]:
+        """The scores of a whole split, logged as `val/<name>` or `test/<name>`. `loss` picks the best epoch."""
+        return {name: float(values.mean()) for name, values in outputs.items()}
+
+    def conclude(self, data: Any) -> None:
+        """Last changes to the best weights, which are then stored again. A resumed run may call it a second time."""
+
+    def report(self, outputs: Outputs, data: Any) -> Report:
+        """Baselines, figures and a verdict, from the test split's outputs and the datamodule. Runs on the CPU."""
+        return Report()
+
+    @torch.no_grad()
+    def test_report(self, data: Any) -> Report:
+        return self.report(self._gathered(), data) if self._collected else Report()
+
+    def forward(self, *inputs: Any) -> Any:
+        return self.net(*inputs)
+
+    def configure_optimizers(self) -> Any:
+        return self.optimization.configure([p for p in self.parameters() if p.requires_grad], self.trainer)
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        loss = self.loss(batch)
+        if self.trainer.world_size > 1 and (weight := getattr(self.trainer.train_dataloader, "weight", None)):
+            return loss * weight(batch_idx)
+        return loss
+
+    def validation_step(self, batch: Any, batch_idx: int) -> None:
+        if batch_idx == 0:
+            self._collected = []
+        outputs = {name: values.cpu() for name, values in self.outputs(batch).items()}
+        self._collected.append({name: v.float() if v.dtype in _HALVES else v for name, v in outputs.items()})
+
+    def test_step(self, batch: Any, batch_idx: int) -> None:
+        self.validation_step(batch, batch_idx)
+
+    def on_validation_epoch_end(self) -> None:
+        self._log_scores("val")
+
+    def on_test_epoch_end(self) -> None:
+        self._log_scores("test")
+
+    def _log_scores(self, split: str) -> None:
+        self.log_dict({f"{split}/{name}": score for name, score in self.scores(self._gathered()).items()})
+
+    def _gathered(self) -> Outputs:
+        return {name: torch.cat([batch[name] for batch in self._collected]) for name in self._collected[0]}
+
+
+_HALVES = (torch.float16, torch.bfloat16)
