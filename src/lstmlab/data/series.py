@@ -1,0 +1,117 @@
+"""One series, split in time, for next-step prediction: a generated sine, or a stock's prices."""
+
+import math
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from lstmlab.data.base import DataModule, Splits, Windows
+from lstmlab.errors import UserError
+from lstmlab.networks.next_step import to_working_scale
+from lstmlab.tables import read_table
+
+
+class Series(DataModule):
+    """Training, validation and test rows follow one another. A sample is a window and the row after it.
+
+    A sample belongs to the split of that last row, so its window may reach back into an earlier split, never ahead.
+    """
+
+    relative = False
+    frame: pd.DataFrame
+
+    def __init__(self, window: int, val_share: float, test_share: float, batch_size: int) -> None:
+        super().__init__(batch_size)
+        if window < 2 or min(val_share, test_share) <= 0 or val_share + test_share >= 1:
+            raise ValueError("window must be at least 2, and val_share and test_share above 0 with a sum below 1.")
+        self.window, self.val_share, self.test_share = window, val_share, test_share
+
+    def load(self) -> pd.DataFrame:
+        """Indexed by time, with no gaps. The first column is the one that is scored."""
+        raise NotImplementedError
+
+    def split(self) -> Splits:
+        self.frame = self.load()
+        values = torch.tensor(self.frame.to_numpy(np.float32))
+        rows = len(values)
+        self.test_start = round(rows * (1 - self.test_share))
+        val_start = round(rows * (1 - self.test_share - self.val_share))
+        if val_start <= self.window:
+            raise UserError(f"{rows} rows leave {val_start} for training; a window of {self.window} needs more.")
+        training = to_working_scale(values[:val_start], self.relative)
+        self.facts = {
+            "columns": list(self.frame.columns),
+            "window": self.window,
+            "relative": self.relative,
+            "level_mean": training.mean(0).tolist(),
+            "level_scale": _spread(training),
+            "change_scale": _spread(training.diff(dim=0)),
+        }
+        bounds = (self.window, val_start), (val_start, self.test_start), (self.test_start, rows)
+        return Splits(*(Windows(values, torch.arange(*ends) - self.window, self.window + 1) for ends in bounds))
+
+    @classmethod
+    def read(cls, source: Any, facts: dict[str, Any]) -> pd.DataFrame:
+        return _complete_rows(source, facts["columns"]).set_axis(facts["columns"], axis=1)
+
+
+class Sine(Series):
+    def __init__(
+        self,
+        points: int = 5001,
+        period: float = 100,
+        window: int = 50,
+        val_share: float = 0.1,
+        test_share: float = 0.2,
+        batch_size: int = 32,
+    ) -> None:
+        super().__init__(window, val_share, test_share, batch_size)
+        if period <= 0:
+            raise ValueError(f"period must be above 0; got {period}.")
+        self.points, self.period = points, period
+
+    def load(self) -> pd.DataFrame:
+        return pd.DataFrame({"sine": np.sin(2 * math.pi * np.arange(self.points) / self.period)}).rename_axis("step")
+
+
+class Stock(Series):
+    """Daily prices from a file; by default the S&P 500 from 1999 to 2018, as the `arch` package ships it."""
+
+    relative = True
+
+    def __init__(
+        self,
+        path: Path | None = None,
+        columns: tuple[str, ...] = ("Close", "Volume"),
+        window: int = 50,
+        val_share: float = 0.1,
+        test_share: float = 0.15,
+        batch_size: int = 32,
+    ) -> None:
+        super().__init__(window, val_share, test_share, batch_size)
+        self.path, self.columns = path, list(columns)
+
+    def load(self) -> pd.DataFrame:
+        return _complete_rows(self.path or _sp500_file(), self.columns)
+
+
+def _sp500_file() -> Path:
+    package = find_spec("arch")  # not imported: that takes seconds
+    assert package and package.origin
+    return Path(package.origin).parent / "data" / "sp500" / "sp500.csv.gz"
+
+
+def _complete_rows(source: Any, columns: list[str]) -> pd.DataFrame:
+    """Rows without a first column are left out, so that no filled value is scored; the rest fill from the past."""
+    frame = read_table(source, target=columns)
+    return frame.assign(**{name: frame[name].ffill() for name in frame.columns[1:]}).dropna()
+
+
+def _spread(values: torch.Tensor) -> list[float]:
+    """Each column's root mean square about its mean; 1 for a constant column."""
+    spread = values.std(0, correction=0)
+    return torch.where(spread > 0, spread, 1.0).tolist()

@@ -1,0 +1,41 @@
+"""A small convolutional classifier."""
+
+import torch
+from torch import Tensor, nn
+
+
+class CNN(nn.Module):
+    """Stages of 3x3 convolutions with batch norm, each ending in 2x2 pooling. Takes pixels in [0, 1].
+
+    Args:
+        image_shape: Channels, height, width.
+        widths: The number of kernels in each stage.
+        depth: The number of convolutions in each stage.
+    """
+
+    def __init__(
+        self,
+        image_shape: list[int],
+        num_classes: int,
+        widths: tuple[int, ...] = (32, 64),
+        depth: int = 2,
+        dropout: float = 0.2,
+    ) -> None:
+        super().__init__()
+        if min((*widths, depth)) < 1:
+            raise ValueError("widths and depth must be at least 1.")
+        channels, height, width = image_shape
+        layers: list[nn.Module] = []
+        for kernels in widths:
+            for number in range(1, depth + 1):
+                # Pooling ahead of the norm and the ReLU leaves them a quarter of the work.
+                pooling = [nn.MaxPool2d(2, ceil_mode=True)] if number == depth else []
+                convolution = nn.Conv2d(channels, kernels, 3, padding=1, bias=False)
+                layers += [convolution, *pooling, nn.BatchNorm2d(kernels), nn.ReLU(inplace=True)]
+                channels = kernels
+            height, width = (height + 1) // 2, (width + 1) // 2
+        self.features = nn.Sequential(*layers).to(memory_format=torch.channels_last)
+        self.head = nn.Sequential(nn.Flatten(), nn.Dropout(dropout), nn.Linear(channels * height * width, num_classes))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.head(self.features(images))

@@ -1,0 +1,77 @@
+"""Choosing one of several classes, whatever the network and its input."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from lstmlab.plots.classification import plot_confusion, plot_images
+from lstmlab.tasks.base import Outputs, Report, Task
+from lstmlab.tasks.optimization import Optimization
+
+_MISTAKES_SHOWN = 24
+
+
+class Classification(Task):
+    """A batch is `(*inputs, labels)`, and `net(*inputs)` gives logits.
+
+    Args:
+        image_shape: Known where the inputs are images; the misclassified ones are then shown.
+    """
+
+    def __init__(
+        self,
+        net: nn.Module,
+        classes: list[str],
+        image_shape: list[int] | None = None,
+        label_smoothing: float = 0.0,
+        optimization: Optimization | None = None,
+    ) -> None:
+        super().__init__(net, optimization)
+        if not 0 <= label_smoothing < 1:
+            raise ValueError(f"label_smoothing must lie in [0, 1); got {label_smoothing}.")
+        self.classes, self.image_shape, self.label_smoothing = classes, image_shape, label_smoothing
+
+    def loss(self, batch: Any) -> Tensor:
+        *inputs, labels = batch
+        return cross_entropy(self.net(*inputs), labels, label_smoothing=self.label_smoothing)
+
+    def outputs(self, batch: Any) -> Outputs:
+        *inputs, labels = batch
+        logits = self.net(*inputs)
+        losses = cross_entropy(logits, labels, label_smoothing=self.label_smoothing, reduction="none")
+        return {"loss": losses, "chosen": logits.argmax(-1), "label": labels}
+
+    def scores(self, outputs: Outputs) -> dict[str, float]:
+        right = outputs["chosen"] == outputs["label"]
+        return {"loss": float(outputs["loss"].mean()), "accuracy": float(right.double().mean())}
+
+    def report(self, outputs: Outputs, data: Any) -> Report:
+        chosen, labels, size = outputs["chosen"], outputs["label"], len(self.classes)
+        counts = (labels * size + chosen).bincount(minlength=size * size).view(size, size)  # [real, predicted]
+        wrong = (chosen != labels).nonzero()[:, 0]
+        report = Report(
+            scores={"baseline/commonest_class/accuracy": int(counts.sum(1).max()) / len(labels)},
+            figures={"confusion_matrix": plot_confusion(counts.numpy(), self.classes)},
+            verdict=f"{len(wrong):,} of {len(labels):,} test samples are misclassified.",
+        )
+        if self.image_shape and len(wrong):
+            worst = wrong[outputs["loss"][wrong].argsort(descending=True)[:_MISTAKES_SHOWN]]
+            images = data.splits.test[worst][0].cpu().view(-1, *self.image_shape)
+            captions = [f"{self.classes[labels[i]]}\n→ {self.classes[chosen[i]]}" for i in worst]
+            title = "The worst mistakes: real class → predicted class"
+            report.figures["misclassified"] = plot_images(images.numpy(), captions, title)
+        return report
+
+    def predict(self, source: tuple[pd.DataFrame, Iterable[tuple[Tensor, ...]]]) -> pd.DataFrame:
+        """From what names each sample and the batches of inputs, to the class and each class's probability."""
+        names, batches = source
+        return pd.concat([names, self.describe(torch.cat([self.net(*inputs) for inputs in batches]))], axis=1)
+
+    def describe(self, logits: Tensor) -> pd.DataFrame:
+        table = pd.DataFrame(logits.softmax(-1).numpy(), columns=[f"p({name})" for name in self.classes])
+        table.insert(0, "prediction", [self.classes[index] for index in logits.argmax(-1).tolist()])
+        return table
