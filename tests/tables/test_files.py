@@ -1,6 +1,7 @@
 """Layouts, encodings, limits and the messages for files that cannot be read."""
 
 import gzip
+import io
 import subprocess
 import sys
 
@@ -131,6 +132,8 @@ def test_written_text_stays_text_and_numbers_stay_numbers(tmp_path):
     write_csv(frame, path := tmp_path / "out.csv")
     assert path.read_text("utf-8").splitlines() == ["\ufeff'=name,y", "'=1+1,-1.5", "'-a,2.0", "'@b,3.0", "销量,4.0"]
     assert read_rows(path).to_dict("list") == frame.to_dict("list")
+    write_csv(frame, stream := io.StringIO())
+    assert stream.getvalue().startswith("'=name,y")
 
 
 def test_torch_is_not_imported():

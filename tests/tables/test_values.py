@@ -93,5 +93,10 @@ def test_real_values_pass_untouched(frame):
     assert read_table(frame, frame.columns[0]).iloc[:, 0].tolist() == frame.iloc[:, 0].tolist()
 
 
+def test_a_value_that_proved_real_is_not_questioned_in_newer_rows():
+    options = read_series(holding("y", NOISY, 0), "y").options
+    assert not read_table(holding("y", LEVEL, 0), **options).y.hasnans
+
+
 def test_the_user_may_name_a_missing_word(save):
     assert read_table(save("y\n1\nn.d.\n3\n"), "y", missing="n.d.").y.isna().tolist() == [False, True, False]

@@ -10,7 +10,7 @@ from pandas.api.extensions import ExtensionArray
 
 from lstmlab.errors import UserError
 from lstmlab.tables.names import fold
-from lstmlab.tables.numbers import LOOKS_LIKE_NUMBER, MISSING_WORDS, parse_numbers, plain_numbers
+from lstmlab.tables.numbers import LOOKS_LIKE_NUMBER, MISSING_WORDS, matches, parse_numbers, plain_numbers
 from lstmlab.tables.source import Source, spread
 from lstmlab.tables.writing import unprotect
 
@@ -53,7 +53,7 @@ def _from_text(source: Source, name: str, text: pd.Series, missing: Collection[s
     sample = spread(text[~absent])
     if len(sample) and sample.str.lower().isin(["true", "false"]).all():
         text = lower.replace({"true": "1", "false": "0"})
-    elif not numeric and sample.str.fullmatch(LOOKS_LIKE_NUMBER).mean() <= 0.5:
+    elif not numeric and len(sample) and matches(sample, LOOKS_LIKE_NUMBER).mean() <= 0.5:
         return _categories(text.mask(absent & (lower != "none")), [])  # among words, "None" is one more word
     numbers = parse_numbers(text.mask(absent), source.decimal_mark(name, sample))
     if (bad := np.isnan(numbers) & ~absent).any():

@@ -8,7 +8,7 @@ import pandas as pd
 from lstmlab.errors import UserError
 from lstmlab.tables.dates import LOOKS_LIKE_DATE
 from lstmlab.tables.names import distinct, fold
-from lstmlab.tables.numbers import LOOKS_LIKE_NUMBER, MISSING_WORDS
+from lstmlab.tables.numbers import LOOKS_LIKE_NUMBER, MISSING_WORDS, matches
 from lstmlab.tables.writing import unprotect
 
 TOP_ROWS = 200  # the header is among these
@@ -66,8 +66,8 @@ class _Cells:
         self.lines = rows.index
         self.text = rows.to_numpy(object, na_value="")
         flat = pd.Series(self.text.ravel(), dtype="str")
-        values = flat.str.fullmatch(LOOKS_LIKE_NUMBER) | flat.str.fullmatch(LOOKS_LIKE_DATE)
-        self.values = values.to_numpy().reshape(rows.shape)
+        values = matches(flat, LOOKS_LIKE_NUMBER) | matches(flat, LOOKS_LIKE_DATE)
+        self.values = values.reshape(rows.shape)
         self.words = ~self.values & ~flat.str.lower().isin(MISSING_WORDS).to_numpy().reshape(rows.shape)
 
 

@@ -59,13 +59,13 @@ def parse_numbers(cells: pd.Series, decimal: str) -> np.ndarray:
     plain = cells if decimal == "." else cells.str.replace(".", "_").str.replace(",", ".")
     if (numbers := plain_numbers(plain)) is not None:
         return numbers
-    simple = plain.str.fullmatch(r"-?\d+(?:\.\d+)?").to_numpy()
+    simple = matches(plain, r"-?\d+(?:\.\d+)?")
     numbers = np.full(len(cells), np.nan)
     numbers[simple] = _floats(pa.array(plain[simple]))
     rest = cells[~simple]
     parts = extract(rest.str.translate(_FULL_WIDTH) if rest.str.contains("[！-～]").any() else rest, LOOKS_LIKE_NUMBER)
-    digits = parts.digits.where(parts.digits.str.fullmatch(_DIGITS[decimal]))
-    digits = digits.str.replace(rf"[^\d{decimal}]", "", regex=True).str.replace(",", ".")
+    digits = parts.digits.where(matches(parts.digits, _DIGITS[decimal]))
+    digits = digits.str.replace(rf"[^0-9{decimal}]", "", regex=True).str.replace(",", ".")
     power = parts.exponent.replace("", "0").astype(float) + parts.scale.map(SCALES).astype(float).fillna(0)
     # Scaling in the text, unlike multiplying, gives exactly the float nearest to 101.41K.
     sizes = _floats(pa.array(digits + "e" + power.astype("Int64").astype("str")))
@@ -81,8 +81,14 @@ def parse_numbers(cells: pd.Series, decimal: str) -> np.ndarray:
 def decimal_votes(cells: pd.Series) -> tuple[int, int]:
     """How many more cells need a decimal point than a decimal comma, and how many differ by which it is."""
     digits = extract(cells, LOOKS_LIKE_NUMBER).digits
-    point, comma = (digits.str.fullmatch(_DIGITS[mark]) for mark in ".,")
+    point, comma = (matches(digits, _DIGITS[mark]) for mark in ".,")
     return int(point.sum() - comma.sum()), int((point & comma & digits.str.contains("[.,]")).sum())
+
+
+def matches(cells: pd.Series, pattern: str) -> np.ndarray:
+    """Like `Series.str.fullmatch`, which may hand a column to Python's slower engine, with its wider idea of digits."""
+    found = pc.match_substring_regex(pa.array(cells, pa.large_string()), f"^(?:{pattern})$")
+    return found.fill_null(False).to_numpy(zero_copy_only=False)
 
 
 def extract(cells: pd.Series, pattern: str) -> pd.DataFrame:

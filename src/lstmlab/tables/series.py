@@ -122,7 +122,7 @@ def read_series(
         if np.isnan(columns[name]).all():
             raise UserError(f"Column {name!r} holds no values. Name another --target.")
     frame = pd.DataFrame(columns, index=times)
-    if stand_ins.real:
+    if stand_ins.real and not calendar:
         frame.attrs["real"] = stand_ins.real  # so that the frame is not questioned a second time
 
     pattern = Calendar(**calendar) if calendar else infer_calendar(times, series)
@@ -135,7 +135,7 @@ def read_series(
         "time": as_list(time),
         "id": ids,
         "missing": stand_ins.missing + list(stand_ins.found),
-        "real": stand_ins.real,
+        "real": stand_ins.real + stand_ins.accepted,
         "dates": found.order if found else None,
         "decimal": decimal,
         "encoding": encoding,

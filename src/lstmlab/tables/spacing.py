@@ -83,7 +83,7 @@ def _weekly(wall: np.ndarray, step: int) -> Calendar | None:
     """Set times of the week, if some that the step would give never come: weekends, nights."""
     if step >= WEEK or step < SECOND:
         return None
-    wall = np.unique(wall[wall > wall.max() - 365 * DAY])
+    wall = np.sort(pd.unique(wall[wall > wall.max() - 365 * DAY]))
     if step >= DAY:
         if step % DAY:
             return None

@@ -26,6 +26,7 @@ class StandIns:
     real: list[str]
     ordered: bool = True  # whether rows are steps in time, so that a leap to zero tells something
     found: dict[str, str] = field(default_factory=dict)  # entry -> line of the account
+    accepted: list[str] = field(default_factory=list)  # suspects that proved real; a few newer rows might not prove it
 
     def missing_in(self, name: str) -> list[str]:
         return _for_column(self.missing, name)
@@ -39,7 +40,11 @@ class StandIns:
                 if value in real:
                     judged = np.where(judged == value, np.nan, judged)
                     continue
-                verdict = _verdict(name, judged, value) if value or self.ordered else None
+                if not _suspect(value) or (value == 0 and not self.ordered):
+                    break
+                verdict = _verdict(name, judged, value)
+                if verdict is None and asked:
+                    self.accepted.append(f"{name}={value:.15g}")
                 if verdict is None or (verdict == "doubtful" and not asked):
                     break
                 hits, entry = values == value, f"{name}={value:.15g}"
@@ -62,12 +67,13 @@ def _for_column(entries: list[str], name: str) -> list[str]:
     return [value for column, _, value in parts if not column or fold(column) == fold(name)]
 
 
+def _suspect(value: float) -> bool:
+    return value in (0, -1) or any(pattern.fullmatch(f"{value:.15g}") for pattern in (NINES, ROUND))
+
+
 def _verdict(name: str, values: np.ndarray, value: float) -> str | None:
     """Whether the smallest or largest value is a "sure" stand-in, a "doubtful" one, or (None) a value like the rest."""
-    written = f"{value:.15g}"
-    nines = NINES.fullmatch(written)
-    if not (nines or ROUND.fullmatch(written) or value in (0, -1)):
-        return None
+    nines = NINES.fullmatch(f"{value:.15g}")
     values = values[~np.isnan(values)]
     hits = values == value
     rest, count = values[~hits], hits.sum()

@@ -9,6 +9,7 @@ import pandas as pd
 from lstmlab.tables.columns import typed_column
 from lstmlab.tables.dates import CLOCK, LOOKS_LIKE_DATE, parse_clocks, parse_dates, parse_days, respell
 from lstmlab.tables.names import find_columns, fold
+from lstmlab.tables.numbers import matches
 from lstmlab.tables.source import Source, spread
 
 # These match folded names.
@@ -104,7 +105,7 @@ def _holds_dates(source: Source, name: str) -> bool:
 
 
 def _mostly(source: Source, name: str, pattern: str) -> bool:
-    return respell(spread(source.cells[name], 100).astype("str").str.strip()).str.fullmatch(pattern).mean() > 0.5
+    return matches(respell(spread(source.cells[name], 100).astype("str").str.strip()), pattern).mean() > 0.5
 
 
 def _from_column(source: Source, name: str, order: str | None) -> Times:
@@ -133,7 +134,7 @@ def _from_numbers(numbers: np.ndarray, name: str) -> pd.Index:
     digits = len(f"{low:.0f}")
     if whole and digits in DIGIT_FORMATS and (named or digits >= 8) and 1600 <= low / 10 ** (digits - 4) < 2200:
         codes, distinct = pd.factorize(numbers, use_na_sentinel=False)
-        text = pd.Series(distinct).astype("Int64").astype("str")
+        text = pd.Series(distinct).map("{:.0f}".format).astype("str")
         text, form = text.where(text.str.len() == digits), DIGIT_FORMATS[digits]
         if digits == 6 and "week" in fold(name):
             text, form = text + "1", "%G%V%u"
@@ -146,7 +147,7 @@ def _from_numbers(numbers: np.ndarray, name: str) -> pd.Index:
                 return pd.to_datetime(np.round(numbers * (1e6 / per_second)), unit="us", errors="coerce")
         if low > (10_000 if DATE.fullmatch(fold(name)) else 30_000) and high < 60_000:
             return pd.to_datetime(np.round((numbers - 25_569) * 86_400), unit="s", errors="coerce")  # 25,569 is 1970
-    return pd.Index(numbers.astype("int64") if whole and not np.isnan(numbers).any() else numbers)
+    return pd.Index(numbers.astype("int64") if whole and (np.abs(numbers) < 2**53).all() else numbers)
 
 
 def _parts(names: list[str]) -> dict[str, str]:

@@ -1,13 +1,14 @@
 """CSV files that are safe to open in a spreadsheet."""
 
 from pathlib import Path
+from typing import TextIO
 
 import pandas as pd
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def write_csv(frame: pd.DataFrame, path: str | Path) -> None:
+def write_csv(frame: pd.DataFrame, path: str | Path | TextIO) -> None:
     """Write a frame without its index. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     frame = frame.rename(columns=_protect)
     for name in frame.select_dtypes(["object", "string", "category"]):
