@@ -1,0 +1,1 @@
+"""Studies, and looks inside trained networks."""

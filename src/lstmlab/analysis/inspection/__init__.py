@@ -1,0 +1,1 @@
+"""What a trained network holds: its gates and memory, or its kernels."""
