@@ -1,5 +1,6 @@
 """Use a trained run on new data, with no refit."""
 
+import os
 import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -14,21 +15,26 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_stored_run(parser)
     parser.add_argument("input", metavar="INPUT", help="a table, an image, a folder of images, or a prompt")
     parser.add_argument("--output", type=Path, metavar="FILE", help="default: standard output")
+    text = parser.add_argument_group("for a language model")
+    text.add_argument("--length", type=int, metavar="N", help="characters or words to write")
+    text.add_argument("--temperature", type=float, metavar="T", help="0 always takes the likeliest")
+    text.add_argument("--seed", type=int, metavar="N")
 
 
 def run(args: Namespace) -> None:
     if not args.folder.is_file():
         RunFolder.open(args.folder)
-    if args.output and args.output.resolve() == Path(args.input).resolve():
+    if args.output and args.output.resolve() == Path(os.path.realpath(args.input)):
         raise UserError("--output names the input file, which would be lost. Give it another name.")
     from lstmlab.runs.loading import load
     from lstmlab.tables import write_csv
 
-    answer = load(args.folder, args.trust).predict(args.input)
+    given = {name: value for name in ("length", "temperature", "seed") if (value := getattr(args, name)) is not None}
+    answer = load(args.folder, args.trust).predict(args.input, **given)
     if not hasattr(answer, "columns"):
         write_text(args.output, f"{answer}\n") if args.output else print(answer)
     elif args.output:
         with replacing(args.output) as scratch:
             write_csv(answer, scratch)
     else:
-        write_csv(answer, sys.stdout)  # type: ignore[arg-type]
+        write_csv(answer, sys.stdout)

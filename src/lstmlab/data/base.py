@@ -1,7 +1,7 @@
 """The base of every datamodule: whole batches gathered from tensors, with no per-sample work."""
 
-import math
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import torch
@@ -64,7 +64,10 @@ class Batches:
     """Stands in for a DataLoader. `size` is the global batch size: each of `ranks` processes takes its part."""
 
     def __init__(self, samples: Samples, size: int, seed: int | None = None, rank: int = 0, ranks: int = 1) -> None:
-        self.samples, self.size, self.seed, self.rank, self.ranks = samples, size, seed, rank, ranks
+        self.samples, self.seed, self.rank, self.ranks = samples, seed, rank, ranks
+        self.bounds = [*range(0, len(samples), size), len(samples)]
+        if seed is not None and len(samples) > size and len(samples) % size == 1:
+            del self.bounds[-2]  # batch norm cannot train on a last batch of one, so it joins the one before
         self.epoch = 0
         self.sampler, self.batch_sampler = self, None  # where Lightning looks for `set_epoch`
 
@@ -72,21 +75,21 @@ class Batches:
         self.epoch = epoch
 
     def __len__(self) -> int:
-        return math.ceil(len(self.samples) / self.size)
+        return len(self.bounds) - 1
 
     def __iter__(self) -> Iterator[Any]:
         if self.seed is None:
             order = torch.arange(len(self.samples))
         else:
             order = torch.randperm(len(self.samples), generator=torch.Generator().manual_seed(self.seed + self.epoch))
-        for start in range(0, len(order), self.size):
-            batch = order[start : start + self.size]
+        for start, end in pairwise(self.bounds):
+            batch = order[start:end]
             mine = batch[self.rank :: self.ranks]
             yield self.samples[mine if len(mine) else batch[:1]]  # every rank must step; `weight` voids the stand-in
 
     def weight(self, batch_index: int) -> float:
         """The factor on this rank's mean loss that makes the mean over ranks the mean over the whole batch."""
-        whole = min(self.size, len(self.samples) - batch_index * self.size)
+        whole = self.bounds[batch_index + 1] - self.bounds[batch_index]
         return len(range(self.rank, whole, self.ranks)) * self.ranks / whole
 
 
@@ -98,6 +101,7 @@ class DataModule(LightningDataModule):
     """
 
     shuffle = True
+    account = ""  # how the data was read, printed before training
     splits: Splits
 
     def __init__(self, batch_size: int = 32) -> None:

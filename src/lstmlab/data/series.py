@@ -12,7 +12,7 @@ import torch
 from lstmlab.data.base import DataModule, Splits, Windows
 from lstmlab.errors import UserError
 from lstmlab.networks.next_step import to_working_scale
-from lstmlab.tables import read_table
+from lstmlab.tables import find_columns, read_table
 
 
 class Series(DataModule):
@@ -108,6 +108,7 @@ def _sp500_file() -> Path:
 def _complete_rows(source: Any, columns: list[str]) -> pd.DataFrame:
     """Rows without a first column are left out, so that no filled value is scored; the rest fill from the past."""
     frame = read_table(source, target=columns)
+    frame = frame[find_columns(columns, frame.columns)]
     return frame.assign(**{name: frame[name].ffill() for name in frame.columns[1:]}).dropna()
 
 

@@ -1,5 +1,6 @@
 """A trained run, ready to use."""
 
+import inspect
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from lstmlab.runs.building import Builder
 from lstmlab.runs.checkpoints import load_weights, read_checkpoint
 from lstmlab.runs.folder import RunFolder
 from lstmlab.runs.settings import Settings
+from lstmlab.runs.stream import Stream
 from lstmlab.runs.trust import is_own
 
 
@@ -34,12 +36,19 @@ class Run:
 
     def predict(self, source: Any, **options: Any) -> Any:
         """The model's answer for new data, with no refit. What goes in and comes out depends on the task."""
-        if not hasattr(self.model, "predict"):
+        predict = getattr(self.model, "predict", None)
+        if predict is None:
             raise UserError(f"{type(self.model).__name__} has no `predict(source)` method; add one to predict with it.")
+        if refused := options and set(options) - set(inspect.signature(predict).parameters):
+            raise UserError(f"A {type(self.model).__name__} run takes no {' or '.join(sorted(refused))}. Leave it out.")
         if self.data_class and issubclass(self.data_class, DataModule):
             source = self.data_class.read(source, self.facts)
         with torch.no_grad():
-            return self.model.predict(source, **options)  # type: ignore[operator]
+            return predict(source, **options)
+
+    def stream(self) -> Stream:
+        """A new live sequence, for a sequence classifier."""
+        return Stream(getattr(self.model, "net", None), self.facts)
 
     def data(self) -> LightningDataModule:
         """The data that the run was trained on, read again."""

@@ -97,6 +97,8 @@ def _fit_and_test(
             folder.write_settings(assembly.settings)
             if assembly.names_outside_code:
                 trust.remember(folder.path, assembly.settings)
+            if verbose and (account := getattr(assembly.data, "account", "")):
+                print(account, flush=True)
         assembly.selection.folder = folder
         trainer.loggers = [Board(folder.path, last["global_step"] if last else 0), *trainer.loggers]
         try:

@@ -35,6 +35,10 @@ class Classification(Task):
             raise ValueError(f"label_smoothing must lie in [0, 1); got {label_smoothing}.")
         self.classes, self.image_shape, self.label_smoothing = classes, image_shape, label_smoothing
 
+    def setup(self, stage: str) -> None:
+        if stage == "fit" and not self.trainer.ckpt_path and hasattr(self.net, "prepare_for_training"):
+            self.net.prepare_for_training()  # type: ignore[operator]
+
     def loss(self, batch: Any) -> Tensor:
         *inputs, labels = batch
         return cross_entropy(self.net(*inputs), labels, label_smoothing=self.label_smoothing)
@@ -69,9 +73,7 @@ class Classification(Task):
     def predict(self, source: tuple[pd.DataFrame, Iterable[tuple[Tensor, ...]]]) -> pd.DataFrame:
         """From what names each sample and the batches of inputs, to the class and each class's probability."""
         names, batches = source
-        return pd.concat([names, self.describe(torch.cat([self.net(*inputs) for inputs in batches]))], axis=1)
-
-    def describe(self, logits: Tensor) -> pd.DataFrame:
+        logits = torch.cat([self.net(*inputs) for inputs in batches])
         table = pd.DataFrame(logits.softmax(-1).numpy(), columns=[f"p({name})" for name in self.classes])
         table.insert(0, "prediction", [self.classes[index] for index in logits.argmax(-1).tolist()])
-        return table
+        return pd.concat([names, table], axis=1)
