@@ -1,0 +1,170 @@
+"""Everything that is settled before the network trains. Only the final linear path sees the backtest's rows."""
+
+import hashlib
+from dataclasses import asdict
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import torch
+
+from lstmlab.errors import UserError
+from lstmlab.forecasting.columns import RECENT_ROWS, Columns
+from lstmlab.forecasting.grid import lay_out
+from lstmlab.forecasting.limits import MAX_SEASON, check_size
+from lstmlab.forecasting.panel import Panel, Windows, spread
+from lstmlab.forecasting.search import Search, effect_variants, other_lags
+from lstmlab.forecasting.seasons import find_seasons
+from lstmlab.forecasting.split import split_rows
+from lstmlab.forecasting.units import fit_scaling
+from lstmlab.networks.series_scaling import Scaling
+from lstmlab.tables import SeriesTable
+
+Transform = Literal["auto", "none", "sqrt", "log"]
+POWERS = {"none": 1.0, "sqrt": 0.5, "log": 0.0}
+Stage = Literal["training", "backtest", "final"]
+_EDGES = {"training": -3, "backtest": -2, "final": -1}
+
+
+class _Trial(NamedTuple):
+    scaling: dict[str, Any]
+    scaled: Panel
+    searches: list[Search]
+
+
+class Plan:
+    def __init__(
+        self,
+        table: SeriesTable,
+        horizon: int,
+        window: int | None = None,
+        season: list[int] | None = None,
+        transform: Transform = "auto",
+    ) -> None:
+        check_size(table, horizon, window)
+        self.table, self.horizon = table, horizon
+        self.grid = grid = lay_out(table, horizon)
+        self.split = split_rows(grid, horizon)
+        clock = self.split.clock
+        before_backtest = ~grid.future & (clock < self.split.backtest)
+        self.columns = Columns.choose(grid, before_backtest)
+        self.panel = Panel.of(grid, self.columns, clock)
+        self._check_targets()
+        self.early = np.flatnonzero(before_backtest)
+        self.length = int(np.median(grid.ends - grid.starts))
+        self.seasons = self._seasons(season, window)
+        self.window = window or self._window()
+
+        self.scaled_on = before_backtest | (~grid.future & (clock == self.split.end))  # late series: all their rows
+        self.powers, (self.scaling, self.scaled, self.searches) = self._choose_transform(transform)
+
+    def linear_path(self, stage: Stage) -> dict[str, torch.Tensor]:
+        """A LinearPath's weights, from the rows before validation, those before the backtest, or all."""
+        paths = [search.path(len(self.split.edges) + _EDGES[stage], self.window) for search in self.searches]
+        return {name: torch.tensor(np.stack([path[name] for path in paths]), dtype=torch.float32) for name in paths[0]}
+
+    def facts(self) -> dict[str, Any]:
+        panel, targets = self.panel, len(self.table.targets)
+        sizes = {
+            "targets": targets,
+            "inputs": panel.past.shape[1] - targets,
+            "known": panel.known.shape[1],
+            "waves": panel.calendar.shape[1],
+            "variants": len(effect_variants(panel)),
+            "other_lags": other_lags(panel, self.window, self.horizon),
+        }
+        noise = np.nanmean(self.changes(self.scaled, min(self.seasons, default=1))[1], axis=0)
+        digest = hashlib.sha256(repr((self.horizon, self.window, self.seasons, self.powers)).encode())
+        for array in (panel.past, panel.known, panel.clock):
+            digest.update(np.ascontiguousarray(array).data)
+        return {
+            "window": self.window,
+            "horizon": self.horizon,
+            "seasons": self.seasons,
+            "sizes": sizes,
+            "scaling": self.scaling,
+            # Among many series the quiet ones must stay quiet.
+            "noise_floor": (noise * (0.25 if len(self.grid.ids) == 1 else 0.05) + 1e-4).tolist(),
+            "reading": self.table.options,
+            "encoding": asdict(self.columns),
+            "ids": self.grid.ids,
+            "least_rows": min(self.window, int((self.grid.ends - self.grid.starts).min())),
+            "digest": digest.hexdigest(),
+        }
+
+    def independent(self, origins: np.ndarray) -> int:
+        """About how many of the forecasts from these origins do not overlap."""
+        blocks = (self.panel.clock[origins] - self.split.backtest) // self.horizon
+        return len(set(zip(self.panel.series[origins].tolist(), blocks.tolist(), strict=True)))
+
+    def windows(self, panel: Panel, origins: np.ndarray, stop: float) -> Windows:
+        return panel.windows(origins, self.window, self.horizon, max(self.seasons, default=1), stop)
+
+    def changes(self, panel: Panel, lag: int) -> tuple[np.ndarray, np.ndarray]:
+        """The rows before the backtest that have a row `lag` earlier, and the size of each target's change since."""
+        rows, targets = self.early[panel.age(self.early) >= lag], len(self.table.targets)
+        return rows, np.abs(panel.past[rows, :targets] - panel.past[rows - lag, :targets])
+
+    def _check_targets(self) -> None:
+        split, panel = self.split, self.panel
+        spans = {"training": (0, split.validation), "validation": (split.validation, split.backtest)}
+        for part, (start, stop) in (spans | {"backtest": (split.backtest, split.end)}).items():
+            counts = panel.observed[panel.origins(start, stop)].sum(axis=0)
+            if not counts.all():
+                raise UserError(
+                    f"{self.table.targets[counts.argmin()]!r} has no values in the {part} rows. "
+                    "Keep only the rows that it covers, or forecast it on its own."
+                )
+
+    def _seasons(self, given: list[int] | None, window: int | None) -> list[int]:
+        longest = min(window or MAX_SEASON + 1, int(self.panel.age(self.early).max()) + 1) - 1
+        if given is not None:
+            if not all(1 <= season <= longest for season in given):
+                raise UserError(f"--season takes lengths from 1 (none) to {longest}, given these rows and this window.")
+            return sorted(set(given) - {1})
+        rows, series = self.early[-RECENT_ROWS:], []
+        for target in range(len(self.table.targets)):
+            values = np.split(self.panel.past[rows, target], np.flatnonzero(np.diff(self.panel.series[rows])) + 1)
+            series += [values[index] for index in spread(np.arange(len(values)), 200)]
+        series = [present for values in series if len(present := values[~np.isnan(values)]) > 3]
+        return [season for season in find_seasons(series, self.table.calendar.seasons) if season <= longest]
+
+    def _window(self) -> int:
+        short, long = min(self.seasons, default=1), max(self.seasons, default=1)
+        wanted = min(max(6 * short, 3 * long, 4 * self.horizon, 48), 0.45 * self.length, 1100)
+        return max(int(wanted), long + short if long < 0.3 * self.length else long + 1, 2)
+
+    def _choose_transform(self, transform: Transform) -> tuple[tuple[float, ...], _Trial]:
+        values = self.panel.past[self.scaled_on, : len(self.table.targets)]
+        positive = (np.nanmin(values, axis=0) >= 0) & (np.nanmax(values, axis=0) > 0)
+        if transform in ("sqrt", "log") and not positive.all():
+            name = self.table.targets[positive.argmin()]
+            raise UserError(f"{name!r} has negative values or only zeros. Leave out --transform {transform}.")
+        tried = POWERS.values() if transform == "auto" else [POWERS[transform]]
+        choices = list(dict.fromkeys(tuple(np.where(positive, power, 1.0).tolist()) for power in tried))
+        trials = {powers: self._trial(powers) for powers in choices}
+        # Many series share one model best as ratios. On one, a logarithm must earn its place: it magnifies trends.
+        handicaps = 1 + (-0.05 if len(self.grid.ids) > 1 else 0.05) * (1 - np.array(choices)) ** 3
+        errors = np.array([self._errors(trial) for trial in trials.values()]) * handicaps
+        best = tuple(choices[index][target] for target, index in enumerate(errors.argmin(axis=0)))
+        return best, trials.get(best) or self._trial(best)
+
+    def _trial(self, powers: tuple[float, ...]) -> _Trial:
+        scaling = fit_scaling(self.panel, self.scaled_on, powers)
+        scaled = self.panel.scaled(Scaling(**scaling))
+        searches = [
+            Search(scaled, target, self.window, self.horizon, self.seasons, self.split.edges)
+            for target in range(len(powers))
+        ]
+        return _Trial(scaling, scaled, searches)
+
+    def _errors(self, trial: _Trial) -> list[float]:
+        """Each target's absolute error before the backtest, in the user's units, every series weighing the same."""
+        scaling, errors = Scaling(**trial.scaling), []
+        for target, search in enumerate(trial.searches):
+            rows, forecast = search.held_out(len(self.split.edges) + _EDGES["backtest"])
+            series, truth = self.panel.series[rows], self.panel.past[rows]
+            every = torch.from_numpy(forecast)[:, None, None].expand(-1, 1, target + 1)
+            decoded = scaling.decode(every, *scaling.stored(torch.from_numpy(series)), torch.from_numpy(truth[:, None]))
+            miss, size = np.abs(decoded[:, 0, target].numpy() - truth[:, target]), np.abs(truth[:, target])
+            errors.append(float((np.bincount(series, miss) / (np.bincount(series, size) + miss.mean() + 1e-30)).sum()))
+        return errors

@@ -1,0 +1,79 @@
+"""From a window in the user's units to a forecast and its interval in the same units."""
+
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from lstmlab.cells import Cell
+from lstmlab.networks.corrector import Corrector
+from lstmlab.networks.linear_path import LinearPath
+from lstmlab.networks.series_scaling import Scaling
+
+
+class Forecaster(nn.Module):
+    """forecast = linear path + trust * correction, and interval = forecast +- width * the window's noise.
+
+    Args:
+        sizes: The numbers of targets, inputs, known columns, calendar waves, and the linear path's variants and lags.
+        scaling: The arguments of `Scaling`.
+        noise_floor: Added to each target's noise, so that a flat window does not claim certainty.
+        strategy: Correct the whole horizon at once, or step by step from the steps already forecast.
+    """
+
+    trust: Tensor
+    widths: Tensor
+    noise_floor: Tensor
+
+    def __init__(
+        self,
+        window: int,
+        horizon: int,
+        seasons: list[int],
+        sizes: dict[str, int],
+        scaling: dict[str, Any],
+        noise_floor: list[float],
+        hidden_size: int,
+        cell: str | Cell = "lstm",
+        num_layers: int = 1,
+        strategy: Literal["direct", "recursive"] = "direct",
+    ) -> None:
+        super().__init__()
+        self.window, self.horizon, self.seasons, self.sizes = window, horizon, seasons, sizes
+        targets, inputs, known, waves = (sizes[name] for name in ("targets", "inputs", "known", "waves"))
+        self.scaling = Scaling(**scaling)
+        self.linear = LinearPath(
+            window, horizon, targets, targets + inputs, known + waves, sizes["variants"], sizes["other_lags"]
+        )
+        recursive = strategy == "recursive"
+        self.corrector = Corrector(
+            cell, hidden_size, num_layers, recursive, window, horizon, seasons, targets, inputs, known, waves
+        )
+        self.register_buffer("trust", torch.ones(targets))
+        self.register_buffer("widths", torch.zeros(horizon, targets))
+        self.register_buffer("noise_floor", torch.tensor(noise_floor))
+
+    def forward(self, past: Tensor, known: Tensor, calendar: Tensor, series: Tensor) -> Tensor:
+        """[B, 4, horizon, targets]: the forecast, the interval's lower and upper ends, and the linear path alone.
+
+        Args:
+            past: [B, window, targets + inputs], float64.
+            known: [B, window + horizon, known], float64.
+            calendar: [B, window + horizon, waves], from `Columns.calendar`.
+            series: [B], each window's place among the series that were trained on, or -1 for a new one.
+        """
+        centre, scale = self.scaling.units(past, series)
+        scaled = self.scaling.encode(past, centre, scale)
+        draft, correction, noise = self.parts(scaled, self.scaling.encode_known(known), calendar)
+        forecast, margin = draft + self.trust * correction, self.widths * noise
+        answers = torch.cat([forecast, forecast - margin, forecast + margin, draft], 1)
+        return self.scaling.decode(answers, centre, scale, past).unflatten(1, (4, self.horizon))
+
+    def parts(self, past: Tensor, known: Tensor, calendar: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """In scaled units: the linear path's draft, its correction, and the window's noise [B, 1, targets]."""
+        with torch.autocast(past.device.type, enabled=False):  # half precision would round the level away
+            draft = self.linear(past, known, calendar)
+        lag = min(self.seasons, default=1)
+        recent = past[:, -(max(*self.seasons, 2 * self.horizon, 24) + lag) :, : draft.shape[-1]]
+        noise = (recent[:, lag:] - recent[:, :-lag]).abs().mean(1, keepdim=True) + self.noise_floor
+        return draft, self.corrector(past, known, calendar, draft, noise), noise

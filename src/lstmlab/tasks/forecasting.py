@@ -1,0 +1,151 @@
+"""Forecasting: trains the correction to a linear path, backtests it, and delivers a model that has seen every row."""
+
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from lstmlab.errors import UserError
+from lstmlab.forecasting.calibration import choose_trust, conformal_widths
+from lstmlab.forecasting.columns import Columns
+from lstmlab.forecasting.outlook import Outlook
+from lstmlab.forecasting.panel import Windows
+from lstmlab.forecasting.summary import backtest, describe, draw
+from lstmlab.networks.forecaster import Forecaster
+from lstmlab.tables import SeriesTable
+from lstmlab.tasks.base import Outputs, Report, Task
+from lstmlab.tasks.optimization import Optimization
+
+_CATCH_UP = 1 / 3  # of the training steps are taken again on all rows, at half the rate
+
+
+class Forecasting(Task):
+    """Holds the forecaster at three stages, so that one checkpoint both repeats the backtest and forecasts.
+
+    net         learns from the training rows
+    backtested  `net` with a linear path refitted and intervals set on the validation rows: the backtest scores this
+    delivered   the same again with the backtest's rows, and trained further on them: `predict` uses this
+    """
+
+    net: Forecaster
+    steps_trained: Tensor
+    concluded: Tensor
+
+    def __init__(
+        self,
+        net: Forecaster,
+        encoding: dict[str, Any],
+        ids: list[str],
+        least_rows: int,
+        digest: str,
+        optimization: Optimization | None = None,
+    ) -> None:
+        super().__init__(net, optimization)
+        self.backtested, self.delivered = (deepcopy(net).requires_grad_(False) for _ in range(2))
+        self.outlook = Outlook(self.delivered, Columns(**encoding), ids, least_rows)
+        self.digest = digest
+        self.register_buffer("steps_trained", torch.tensor(0))
+        self.register_buffer("concluded", torch.tensor(False))
+
+    def setup(self, stage: str) -> None:
+        data = self.trainer.datamodule  # type: ignore[attr-defined]
+        if data.facts["digest"] != self.digest:
+            raise UserError(
+                "The table or its settings have changed since this run was trained, so its backtest would no longer "
+                "be fair. Use `lstmlab predict` for newer rows, or `lstmlab forecast` to train on them."
+            )
+        if stage == "fit":
+            self.net.linear.load_state_dict(data.plan.linear_path("training"))
+        else:
+            self._require_concluded()
+
+    def loss(self, batch: Windows) -> Tensor:
+        return _errors(self.net, batch).mean()
+
+    def on_train_epoch_end(self) -> None:
+        self.steps_trained.fill_(self.global_step)
+
+    def outputs(self, batch: Windows) -> Outputs:
+        return {"error": _errors(self.net, batch).sum((1, 2)), "count": batch.scored.sum((1, 2))}
+
+    def scores(self, outputs: Outputs) -> dict[str, float]:
+        """Not named `loss`, so the last epoch is kept: validation is spent on the trust, which gains more from it."""
+        if self.trainer.testing:  # the report scores the backtest, in the user's units
+            return {}
+        return {"scaled_mae": float(outputs["error"].sum() / outputs["count"].sum())}
+
+    def conclude(self, data: Any) -> None:
+        held_out = [_held_out(self.net, data.val_dataloader())]
+        for forecaster, stage in ((self.backtested, "backtest"), (self.delivered, "final")):
+            forecaster.load_state_dict(self.net.state_dict())
+            forecaster.linear.load_state_dict(data.plan.linear_path(stage))
+        self._calibrate(self.backtested, held_out, data.plan.independent(data.splits.val.origins))
+        held_out.append(_held_out(self.backtested, data.test_dataloader()))
+        origins = np.r_[data.splits.val.origins, data.splits.test.origins]
+        self._calibrate(self.delivered, held_out, data.plan.independent(origins))
+        self._catch_up(data.every_row(int(_CATCH_UP * int(self.steps_trained))))
+        self.concluded.fill_(True)
+
+    def report(self, outputs: Outputs, data: Any) -> Report:
+        result, forecast = backtest(self.backtested, data.plan), self.predict(data.plan.table)
+        cell = type(self.net.corrector.recurrent.cell).__name__
+        choices = describe(data.plan, self.delivered.trust.tolist())
+        return Report(
+            scores=result.scores(),
+            figures={"forecast": draw(data.plan, result, forecast)},
+            tables={"forecast": forecast},
+            texts={"account": f"{data.plan.table.account}\n{choices}"},
+            verdict=f"{choices}\n{result.verdict(cell if cell.isupper() else f'{cell} network')}",
+        )
+
+    def predict(self, table: SeriesTable) -> pd.DataFrame:
+        """The horizon after each series' last target, with its 90% interval."""
+        self._require_concluded()
+        return self.outlook(table)
+
+    def _require_concluded(self) -> None:
+        if not self.concluded:
+            raise UserError("These weights are from before the end of training. Finish the run with `lstmlab resume`.")
+
+    @staticmethod
+    def _calibrate(forecaster: Forecaster, held_out: list[list[np.ndarray]], independent: int) -> None:
+        missed, correction, noise, scored = map(np.concatenate, zip(*held_out, strict=True))
+        trust = choose_trust(missed, correction, scored, independent)
+        widths = conformal_widths(np.abs(missed - trust * correction) / noise, scored, independent)
+        forecaster.trust.copy_(torch.from_numpy(trust))
+        forecaster.widths.copy_(torch.from_numpy(widths))
+
+    @torch.enable_grad()
+    def _catch_up(self, batches: Any) -> None:
+        """The newest rows say most about the future, and so far they have only been held out."""
+        weights = list(self.delivered.requires_grad_(True).train().parameters())
+        rate, decay = self.optimization.learning_rate / 2, self.optimization.weight_decay
+        optimizer = torch.optim.AdamW(weights, rate, weight_decay=decay, fused=True)
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, max(len(batches), 1))
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(batches.seed)
+            for batch in batches:
+                _errors(self.delivered, batch).mean().backward()
+                torch.nn.utils.clip_grad_norm_(weights, 1.0)
+                optimizer.step()
+                schedule.step()
+                optimizer.zero_grad()
+        self.delivered.requires_grad_(False).eval()
+
+
+def _errors(forecaster: Forecaster, batch: Windows) -> Tensor:
+    draft, correction, _ = forecaster.parts(batch.past, batch.known, batch.calendar)
+    return (draft + correction - batch.truth).abs() * batch.scored
+
+
+@torch.no_grad()
+def _held_out(forecaster: Forecaster, batches: Any) -> list[np.ndarray]:
+    """What the linear path missed, the correction, the noise, and which values are scored."""
+    parts = []
+    for batch in batches:
+        draft, correction, noise = forecaster.parts(batch.past, batch.known, batch.calendar)
+        parts.append((batch.truth - draft, correction, noise, batch.scored))
+    return [torch.cat(part).numpy() for part in zip(*parts, strict=True)]
