@@ -1,6 +1,5 @@
 """Forecast columns of your own table, with a backtest and 90% intervals."""
 
-import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from contextlib import suppress
@@ -128,12 +127,8 @@ def _train(
     from lstmlab.forecasting.split import check_length
 
     settings = compose("forecast", configs, {"data.file": str(file), "data.reading": asdict(reading)} | chosen)
-    first_process = not any(int(os.environ.get(name, 0)) for name in ("RANK", "LOCAL_RANK", "SLURM_PROCID"))
-    if first_process:
-        check_unused(out)
+    check_unused(out)
     table, horizon = read_once(file, reading), chosen["data.horizon"]
-    if verbose and first_process:
-        print(table.account, end="\n\n", flush=True)
     if isinstance(horizon, int):
         check_size(table, horizon, None)
         check_length(lay_out(table, horizon), horizon)

@@ -37,18 +37,12 @@ class Draws(Batches):
 
     def __init__(self, samples: Samples, size: int, steps: int, seed: int, rank: int = 0, ranks: int = 1) -> None:
         super().__init__(samples, size, seed, rank, ranks)
-        self.steps = steps
-
-    def __len__(self) -> int:
-        return self.steps
+        self.bounds = list(range(0, steps * size + 1, size))
 
     def __iter__(self) -> Iterator[Any]:
         generator = torch.Generator().manual_seed((self.seed or 0) + self.epoch)
-        for batch in torch.randint(len(self.samples), (self.steps, self.size), generator=generator):
-            yield self.samples[batch[self.rank :: self.ranks] if self.rank < self.size else batch[:1]]
-
-    def weight(self, batch_index: int) -> float:
-        return len(range(self.rank, self.size, self.ranks)) * self.ranks / self.size
+        for batch in torch.randint(len(self.samples), (self.bounds[-1],), generator=generator).split(self.bounds[1]):
+            yield self.samples[batch[self.rank :: self.ranks] if self.rank < len(batch) else batch[:1]]
 
 
 class ForecastTable(DataModule):
@@ -77,6 +71,7 @@ class ForecastTable(DataModule):
     def split(self) -> Splits:
         table = read_once(self.file, self.reading or Reading()) if self.file else example_table(self.reading)
         self.plan = plan = Plan(table, self.horizon, self.window, self.season, self.transform)
+        self.account = f"{table.account}\n{plan}\n"
         split, training = plan.split, self._training_origins(plan.split.validation)
         large = int(np.searchsorted([2_000, 50_000], len(training)))
         self.batch_size = self.batch_size if self.sized else (32, 64, 128)[large]
@@ -101,7 +96,7 @@ class ForecastTable(DataModule):
 
     def every_row(self, steps: int) -> Batches:
         """Batches from the held-out rows as well, for the model that is delivered."""
-        return Draws(self._training_origins(np.inf), self.batch_size, steps, self.order_seed + 2**31)
+        return Draws(self._training_origins(np.inf), self.batch_size, max(steps, 1), self.order_seed + 2**31)
 
     def val_dataloader(self) -> Batches:
         return Batches(self.splits.val, 256)

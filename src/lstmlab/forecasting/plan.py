@@ -57,6 +57,15 @@ class Plan:
         self.scaled_on = before_backtest | (~grid.future & (clock == self.split.end))  # late series: all their rows
         self.powers, (self.scaling, self.scaled, self.searches) = self._choose_transform(transform)
 
+    def __str__(self) -> str:
+        names = {power: name for name, power in POWERS.items()}
+        validation, backtest = self.split.dates
+        return (
+            f"Held out: validation from {validation}, backtest from {backtest}\n"
+            f"Window: {self.window} rows; season: {' and '.join(map(str, self.seasons)) or 'none'}; "
+            f"transform: {', '.join(names[power] for power in self.powers)}"
+        )
+
     def linear_path(self, stage: Stage) -> dict[str, torch.Tensor]:
         """A LinearPath's weights, from the rows before validation, those before the backtest, or all."""
         paths = [search.path(len(self.split.edges) + _EDGES[stage], self.window) for search in self.searches]

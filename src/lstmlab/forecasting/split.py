@@ -19,6 +19,7 @@ class Split:
     validation: int
     backtest: int
     end: int
+    dates: list[str]  # on which validation and the backtest begin
 
     @property
     def edges(self) -> list[float]:
@@ -30,7 +31,7 @@ def split_rows(grid: Grid, horizon: int) -> Split:
     check_length(grid, horizon)
     past = ~grid.future
     times = grid.times.values
-    distinct = np.unique(times[past])
+    distinct, first = np.unique(times[past], return_index=True)
     clock = np.searchsorted(distinct, times).astype(np.int32)
     end = len(distinct)
     validation, backtest = np.quantile(clock[past], [1 - 2 * HELD_OUT, 1 - HELD_OUT]).astype(int).tolist()
@@ -39,7 +40,8 @@ def split_rows(grid: Grid, horizon: int) -> Split:
     # A series that starts this late has no rows to take its scale from, so it joins only the final fit.
     early_rows = np.bincount(grid.series[past & (clock < backtest)], minlength=len(grid.ids))
     clock[(early_rows < LEAST_HISTORY)[grid.series]] = end
-    return Split(clock, validation, backtest, end)
+    dates = grid.times[np.flatnonzero(past)[first[[validation, backtest]]]].astype(str).tolist()
+    return Split(clock, validation, backtest, end, dates)
 
 
 def check_length(grid: Grid, horizon: int) -> None:

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from lstmlab.forecasting.backtest import Backtest
 from lstmlab.forecasting.outlook import answers
 from lstmlab.forecasting.panel import spread
-from lstmlab.forecasting.plan import POWERS, Plan
+from lstmlab.forecasting.plan import Plan
 from lstmlab.networks.forecaster import Forecaster
 from lstmlab.plots.forecast import Band, Course, plot_forecast
 
@@ -18,15 +18,6 @@ SHOWN_SERIES, SHOWN_BACKTESTS = 4, 5
 def backtest(forecaster: Forecaster, plan: Plan) -> Backtest:
     origins = spread(plan.panel.origins(plan.split.backtest, plan.split.end), BACKTEST_ORIGINS)
     return Backtest.of(plan, origins, answers(forecaster, plan.panel, origins, plan.panel.series[origins]))
-
-
-def describe(plan: Plan, trust: list[float]) -> str:
-    names = {power: name for name, power in POWERS.items()}
-    return (
-        f"Window {plan.window}; season {' and '.join(map(str, plan.seasons)) or 'none'}; "
-        f"transform {', '.join(names[power] for power in plan.powers)}; "
-        f"share of the network's correction applied {', '.join(f'{share:.0%}' for share in trust)}."
-    )
 
 
 def draw(plan: Plan, result: Backtest, forecast: pd.DataFrame) -> Figure:

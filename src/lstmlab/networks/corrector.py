@@ -9,6 +9,7 @@ from lstmlab.cells import Cell
 from lstmlab.networks.recurrent import Recurrent
 
 PAST_PATCHES = 8
+GIST, ROW_WIDTH = 8, 48
 
 
 class Corrector(nn.Module):
@@ -38,49 +39,63 @@ class Corrector(nn.Module):
         self.ahead = math.ceil(horizon / self.patch)
         self.recursive = recursive
         self.lags = sorted({*(seasons or [1]), *([self.patch] if recursive else [])})
-        size = self.patch * (targets * (1 + len(self.lags)) + inputs + known) + waves + 3 * targets + 1
+        per_row, per_window = targets * (1 + len(self.lags)) + known, 3 * targets
+        size = self.patch * (per_row + inputs) + waves + per_window + 1
         self.recurrent = Recurrent(cell, size, hidden_size, num_layers, batch_first=True)
-        output = nn.Linear(2 * hidden_size, self.patch * targets)
-        self.head = nn.Sequential(nn.Linear(hidden_size + size, 2 * hidden_size), nn.ReLU(), output)
-        nn.init.zeros_(output.weight)  # training starts from the linear path
-        nn.init.zeros_(output.bias)
+        self.by_patch = _head(hidden_size + size, 2 * hidden_size, self.patch * targets)
+        # One head for every row learns what does not depend on a row's place in its patch, from far fewer examples.
+        self.gist = nn.Linear(hidden_size, GIST)
+        self.by_row = _head(GIST + per_row + waves + per_window + 1, ROW_WIDTH, targets)
 
     def forward(self, past: Tensor, known: Tensor, calendar: Tensor, draft: Tensor, noise: Tensor) -> Tensor:
         """The correction, [B, horizon, targets]."""
         window, (_, horizon, targets) = past.shape[1], draft.shape
         first, patches = window - self.behind * self.patch, self.behind + self.ahead
         rows = torch.arange(first, first + patches * self.patch, device=past.device)
-        within = rows.clamp(max=window + horizon - 1)  # the last patch may reach past the horizon
+        rows = rows.clamp(max=window + horizon - 1).view(patches, self.patch)  # the last patch may pass the horizon
 
         recent = past[:, first:]
         level = recent.mean(1, keepdim=True)
         spread = (recent - level)[..., :targets].abs().mean(1, keepdim=True) + 0.1 * noise
-        inputs = nn.functional.pad((recent - level)[..., targets:], (0, 0, 0, self.ahead * self.patch))
-        level = level[..., :targets]
-        summary = torch.cat([_squash(level), spread.log() / 2, (noise / spread).log()], -1)
-        is_draft = (rows[:: self.patch, None] >= window).to(past.dtype).expand(past.shape[0], -1, -1)
-        given = self._patches(_squash(torch.cat([inputs, known[:, within]], -1)))
-        context = torch.cat([given, calendar[:, within[:: self.patch]], summary.expand(-1, patches, -1), is_draft], -1)
+        inputs = nn.functional.pad(_squash(recent - level)[..., targets:], (0, 0, 0, self.ahead * self.patch))
+        inputs = inputs.unflatten(1, (patches, self.patch))
+        level, spread, noise = level[:, None, :, :targets], spread[:, None], noise[:, None]
+        summary = torch.cat([_squash(level), spread.log() / 2, (noise / spread).log()], -1)  # [B, 1, 1, 3 * targets]
+        ahead = ((rows + 1 - window).clamp(min=0) / horizon).sqrt()[..., None]
 
         values, state, start = torch.cat([past[..., :targets], draft], 1), None, 0
         corrections = []
         for stop in range(self.behind + 1 if self.recursive else patches, patches + 1):
-            at = within[start * self.patch : stop * self.patch]
-            now = values[:, at]
+            at, drafted = rows[start:stop], slice(max(self.behind - start, 0), None)
+            now = values[:, at]  # [B, steps, patch, targets]
             changes = [(now - values[:, (at - lag).clamp(min=0)]) / noise for lag in self.lags]
-            shape = self._patches(_squash(torch.cat([(now - level) / spread, *changes], -1)))
-            x = torch.cat([shape, context[:, start:stop]], -1)
+            own = _squash(torch.cat([(now - level) / spread, *changes, known[:, at]], -1))
+            place = _beside(own, summary, ahead[start:stop])
+            each = torch.cat([own, inputs[:, start:stop]], -1).flatten(2)
+            x = torch.cat([each, calendar[:, at[:, 0]], place[:, :, 0]], -1)
             hidden, state = self.recurrent(x, state)
-            drafted = torch.cat([hidden, x], -1)[:, max(self.behind - start, 0) :]
-            corrections.append(self.head(drafted).unflatten(-1, (self.patch, targets)).flatten(1, 2) * noise)
+
+            hidden, own = hidden[:, drafted], own[:, drafted]
+            by_patch = self.by_patch(torch.cat([hidden, x[:, drafted]], -1)).unflatten(-1, (self.patch, targets))
+            row = _beside(own, own, self.gist(hidden)[:, :, None], calendar[:, at[drafted]], place[:, drafted])
+            corrections.append(((by_patch + self.by_row(row)) * noise).flatten(1, 2))
             if stop < patches:
                 done = torch.cat(corrections, 1)
                 corrected = draft + nn.functional.pad(done, (0, 0, 0, horizon - done.shape[1]))
                 values, start = torch.cat([past[..., :targets], corrected], 1), stop
         return torch.cat(corrections, 1)[:, :horizon]
 
-    def _patches(self, x: Tensor) -> Tensor:
-        return x.unflatten(1, (x.shape[1] // self.patch, self.patch)).flatten(2)
+
+def _head(inputs: int, width: int, outputs: int) -> nn.Module:
+    last = nn.Linear(width, outputs)
+    nn.init.zeros_(last.weight)  # training starts from the linear path
+    nn.init.zeros_(last.bias)
+    return nn.Sequential(nn.Linear(inputs, width), nn.ReLU(), last)
+
+
+def _beside(like: Tensor, *parts: Tensor) -> Tensor:
+    """The parts' last axes joined, with their others broadcast to those of `like`."""
+    return torch.cat([part.expand(*like.shape[:-1], -1) for part in parts], -1)
 
 
 def _squash(x: Tensor) -> Tensor:

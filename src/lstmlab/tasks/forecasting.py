@@ -13,7 +13,7 @@ from lstmlab.forecasting.calibration import choose_trust, conformal_widths
 from lstmlab.forecasting.columns import Columns
 from lstmlab.forecasting.outlook import Outlook
 from lstmlab.forecasting.panel import Windows
-from lstmlab.forecasting.summary import backtest, describe, draw
+from lstmlab.forecasting.summary import backtest, draw
 from lstmlab.networks.forecaster import Forecaster
 from lstmlab.tables import SeriesTable
 from lstmlab.tasks.base import Outputs, Report, Task
@@ -92,13 +92,12 @@ class Forecasting(Task):
     def report(self, outputs: Outputs, data: Any) -> Report:
         result, forecast = backtest(self.backtested, data.plan), self.predict(data.plan.table)
         cell = type(self.net.corrector.recurrent.cell).__name__
-        choices = describe(data.plan, self.delivered.trust.tolist())
         return Report(
-            scores=result.scores(),
+            scores=result.scores() | {"model/trust": float(self.delivered.trust.mean())},
             figures={"forecast": draw(data.plan, result, forecast)},
             tables={"forecast": forecast},
-            texts={"account": f"{data.plan.table.account}\n{choices}"},
-            verdict=f"{choices}\n{result.verdict(cell if cell.isupper() else f'{cell} network')}",
+            texts={"account": data.account.strip()},
+            verdict=result.verdict(cell if cell.isupper() else f"{cell} network"),
         )
 
     def predict(self, table: SeriesTable) -> pd.DataFrame:
