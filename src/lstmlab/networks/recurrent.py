@@ -136,7 +136,7 @@ class Recurrent(nn.Module):
                 if self.dropout and depth + 1 < self.num_layers:
                     x = nn.functional.dropout(x, self.dropout, self.training)
         join = torch.stack if input.dim() == 3 else torch.cat
-        return self._like(input, x), tuple(join(state) for state in zip(*finals, strict=True)), values
+        return self._like(input, x), tuple(map(join, zip(*finals, strict=True))), values
 
     def _time_major(self, input: Tensor) -> Tensor:
         if input.dim() not in (2, 3) or input.shape[-1] != self.input_size:

@@ -37,10 +37,13 @@ class Kernels(Protocol):
         weights: Sequence[Tensor],
         reverse: bool,
         tape: Tape,
-        d_results: Sequence[Tensor],
+        d_results: Sequence[Tensor | None],
         wanted: Sequence[bool],
     ) -> list[Tensor | None]:
-        """From the gradients of the outputs and final states, those of the inputs, initial states and weights."""
+        """From the gradients of the outputs and final states, those of the inputs, initial states and weights.
+
+        None stands for zeros, or for a gradient that is not `wanted`. At least one of `d_results` is a tensor.
+        """
 
 
 class _Call(NamedTuple):
@@ -78,19 +81,19 @@ class _Scan(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: _Call, *tensors: Tensor) -> tuple[Tensor, ...]:
         outputs, final, tape = call.kernels.forward(*call.split(tensors), call.reverse, record=True)
-        ctx.call, ctx.count, ctx.shapes = call, len(tensors), [result.shape for result in outputs + final]
+        ctx.call, ctx.count, ctx.note = call, len(tensors), tape.note
         ctx.save_for_backward(*tensors, *tape.tensors)
-        ctx.note = tape.note
         ctx.set_materialize_grads(False)
         return *outputs, *final
 
     @staticmethod
-    def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, *d_results: Tensor | None) -> tuple[Tensor | None, ...]:
         call, saved, wanted = ctx.call, ctx.saved_tensors, ctx.needs_input_grad[1:]
         tensors, tape = saved[: ctx.count], Tape(saved[ctx.count :], ctx.note)
-        zeros = tensors[0].new_zeros(ctx.shapes[0][-1])  # one row stands for a whole missing gradient
-        d_results = [zeros.expand(shape) if d is None else d for d, shape in zip(given, ctx.shapes, strict=True)]
-        if torch.is_grad_enabled() or not all(map(torch._C._has_storage, d_results)):
+        given = [d for d in d_results if d is not None]
+        if not given:
+            return (None,) * (1 + ctx.count)
+        if torch.is_grad_enabled() or not all(map(torch._C._has_storage, given)):
             call.decline(call.step, "the kernels give neither second derivatives nor batched gradients")
             return None, *_backward_by_reference(call, tensors, d_results, wanted)
         inputs, _, weights = call.split(tensors)
@@ -98,7 +101,7 @@ class _Scan(torch.autograd.Function):
 
 
 def _backward_by_reference(
-    call: _Call, tensors: Sequence[Tensor], d_results: Sequence[Tensor], wanted: Sequence[bool]
+    call: _Call, tensors: Sequence[Tensor], d_results: Sequence[Tensor | None], wanted: Sequence[bool]
 ) -> list[Tensor | None]:
     program, create_graph = call.kernels.program, torch.is_grad_enabled()
     with torch.enable_grad():
@@ -111,9 +114,8 @@ def _backward_by_reference(
             states,
             call.reverse,
         )
-    results, seeds = zip(
-        *((r, d) for r, d in zip([*outputs, *final], d_results, strict=True) if r.requires_grad), strict=True
-    )
+    reached = [(r, d) for r, d in zip([*outputs, *final], d_results, strict=True) if d is not None and r.requires_grad]
+    results, seeds = [result for result, _ in reached], [seed for _, seed in reached]
     leaves = [tensor for tensor, wants in zip(tensors, wanted, strict=True) if wants]
     found = iter(torch.autograd.grad(results, leaves, seeds, create_graph=create_graph, allow_unused=True))
     return [next(found) if wants else None for wants in wanted]

@@ -1,7 +1,7 @@
 """The backward kernels.
 
-Their table goes on with the gradients of the outputs, the final states, the inputs (at address 0 if not wanted) and the
-initial states, then the addresses for those of the weights.
+Their table goes on with the gradients of the outputs, the final states, the inputs and the initial states (the last two
+at address 0 if not wanted), then the addresses for those of the weights.
 """
 
 from lstmlab.scan.arithmetic import Node
@@ -45,7 +45,8 @@ class Backward(Pass):
                     steps = (sizes.steps - done).at_most(sizes.chunk)
                     self._chunk(sizes.steps - done - steps, steps, begun=done + (first - job * sizes.block))
                 for node, array in self.d_initial.items():
-                    self.copy(array.at(0, first), self.carry[node], sizes.width)
+                    with code.when(array.address > 0):
+                        self.copy(array.at(0, first), self.carry[node], sizes.width)
 
     def total(self) -> None:
         """Sums the jobs' weight gradients in a fixed order, so that results repeat exactly."""

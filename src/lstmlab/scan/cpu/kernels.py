@@ -48,7 +48,7 @@ class CpuKernels:
         plan = _plan(self, steps, batch, features, width, threads, record, False)
         outputs = [x.new_empty(steps, batch, width) for _ in self.program.outputs]
         final = [x.new_empty(batch, width) for _ in states]
-        tape = Tape([memory.tape(plan.tape)] if record else [], note=threads)  # its layout depends on them
+        tape = Tape([memory.tape(plan.tape)] if record else [], note=(width, threads))  # these fix its layout
         table, _alive = _table(plan, tape, weights, [*inputs, *states, *outputs, *final], reverse)
         launch(self.kernels["forward_pack"], table, plan.packers)
         launch(self.kernels["forward_scan"], table, plan.sizes.jobs)
@@ -60,22 +60,24 @@ class CpuKernels:
         weights: Sequence[Tensor],
         reverse: bool,
         tape: Tape,
-        d_results: Sequence[Tensor],
+        d_results: Sequence[Tensor | None],
         wanted: Sequence[bool],
     ) -> list[Tensor | None]:
-        program, x, width = self.program, inputs[0], d_results[0].shape[2]
+        program, x, (width, threads) = self.program, inputs[0], tape.note
         steps, batch, features = x.shape
-        plan = _plan(self, steps, batch, features, width, tape.note, True, True)
+        plan = _plan(self, steps, batch, features, width, threads, True, True)
         d_inputs = [
             x.new_empty(tensor.shape) if node in program.gradients or (wants and node in program.multiplied) else None
             for node, tensor, wants in zip(program.inputs, inputs, wanted, strict=False)
         ]
-        d_states = [x.new_empty(batch, width) for _ in program.states]
+        d_states = [x.new_empty(batch, width) if wants else None for wants in wanted[len(inputs) :][: len(program.states)]]
         d_weights = [
-            x.new_empty(weight.shape) if node in program.gradients else None
+            torch.empty_like(weight, memory_format=torch.contiguous_format) if node in program.gradients else None
             for node, weight in zip(program.maps + program.vectors, weights, strict=True)
         ]
-        table, _alive = _table(plan, tape, weights, [*inputs, *d_results, *d_inputs, *d_states], reverse)
+        zeros = memory.zeros(width)
+        seeds = [zeros if gradient is None else gradient for gradient in d_results]
+        table, _alive = _table(plan, tape, weights, [*inputs, *seeds, *d_inputs, *d_states], reverse)
         table.extend([0 if gradient is None else gradient.data_ptr() for gradient in d_weights])
         launch(self.kernels["backward_pack"], table, plan.packers)
         launch(self.kernels["backward_scan"], table, plan.sizes.jobs)
@@ -124,8 +126,8 @@ def _table(
         if strides[-1] != 1:
             alive.append(tensor := tensor.contiguous())
             strides = tensor.stride()
-        if len(strides) == 2:
-            entries += tensor.data_ptr(), 0, strides[0]
+        if len(strides) < 3:  # the same at every step, and a single row for every sequence too
+            entries += tensor.data_ptr(), 0, strides[0] if len(strides) == 2 else 0
         elif reverse:
             entries += tensor.data_ptr() + 4 * (plan.sizes.steps - 1) * strides[0], -strides[0], strides[1]
         else:

@@ -12,7 +12,7 @@ from llvmlite import ir
 from lstmlab.scan.cpu.code import Code, Int, Pointer, Target, Variable
 
 TILE_STRIPS = 3
-PREFETCH_ROWS = 12
+LONG_TILE = 100  # terms; time enough to fetch the sums so far from a distant cache
 
 
 def write_routines(module: ir.Module, target: Target) -> None:
@@ -43,6 +43,9 @@ def multiply(
                 switch.add_case(m * 16 + n, code.builder.block)
                 tile = {(i, j): c + (row + i) * c_row + (strip + j) * code.lanes for i in range(m) for j in range(n)}
                 sums = {place: Variable(code.vector(0)) for place in tile}
+                with code.when((add > 0) & (depth > LONG_TILE)):
+                    for address in tile.values():
+                        address.prefetch()
                 for k in code.range(depth):
                     right = [(b + (strip + j) * b_strip + k * b_row).load() for j in range(n)]
                     for i in range(m):

@@ -4,12 +4,13 @@ import threading
 import weakref
 from collections import deque
 from contextlib import suppress
+from functools import lru_cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
-SMALL_TAPE = 2**15  # floats; below this the allocator recycles memory by itself
+SMALL_TAPE = 2**19  # floats; below this the allocator recycles memory by itself
 LARGEST_SPARE = 2**26
 
 _thread = threading.local()
@@ -22,6 +23,12 @@ def scratch(floats: int) -> int:
         _thread.buffer = torch.empty(floats, dtype=torch.float32, device="cpu")
         _thread.floats, _thread.address = floats, _thread.buffer.data_ptr()
     return _thread.address
+
+
+@lru_cache(maxsize=64)
+def zeros(floats: int) -> Tensor:
+    """A row that stands for a whole missing gradient. Nothing writes to it."""
+    return torch.zeros(floats, dtype=torch.float32, device="cpu")
 
 
 def tape(floats: int) -> Tensor:
