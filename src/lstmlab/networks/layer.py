@@ -16,6 +16,7 @@ class Layer(nn.Module):
 
     def __init__(self, cell: Cell, inputs: int, width: int, bias: bool, has_below: bool) -> None:
         super().__init__()
+        _check_weightless(cell)
         self.cell, self.width = cell, width
         constants = cell.constants(width)
         survey = _Survey(width, bias)
@@ -82,6 +83,15 @@ class _Survey(Weights):
             )
         result = torch.zeros(1, self._width)
         return result + self[f"b_{name}"] if bias and self._bias else result
+
+
+def _check_weightless(cell: Cell) -> None:
+    for name, value in vars(cell).items():
+        if isinstance(value, nn.Parameter) or (isinstance(value, nn.Module) and list(value.parameters())):
+            raise UserError(
+                f"{type(cell).__name__}.{name} holds weights, which nothing would train or save. "
+                'Ask the step\'s `w` for them: w.name(x, s.h) is a learned map and w["name"] a learned vector.'
+            )
 
 
 def _check_step(cell: Cell, values: Values, width: int) -> None:

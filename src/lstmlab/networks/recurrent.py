@@ -11,12 +11,12 @@ from lstmlab.cells.catalog import make_cell
 from lstmlab.cells.contract import Cell, Values
 from lstmlab.errors import UserError, unknown
 from lstmlab.networks.layer import Layer
+from lstmlab.networks.lengths import Lengths, active_steps, packed_like
 from lstmlab.networks.torch_weights import cell_of, weights_of
-from lstmlab.scan.backends import Backend, scan
+from lstmlab.scan.backends import Backend, scan, source
 from lstmlab.scan.step import Step
 
 RecurrentState = Tensor | tuple[Tensor, ...]  # each [layers * directions, batch, width]; a tuple if there are several
-Lengths = Tensor | Sequence[int]
 
 
 class Recurrent(nn.Module):
@@ -82,7 +82,7 @@ class Recurrent(nn.Module):
         if isinstance(input, PackedSequence):
             padded, lengths = pad_packed_sequence(input, self.batch_first)
             output, state = self.forward(padded, hx, lengths)
-            return _packed_like(input, output.transpose(0, 1) if self.batch_first else output), state
+            return packed_like(input, output.transpose(0, 1) if self.batch_first else output), state
         output, final, _ = self._run(input, hx, lengths, inspect=False)
         return output, final[0] if len(final) == 1 else final
 
@@ -100,6 +100,11 @@ class Recurrent(nn.Module):
         shared = [name for name in layers[0] if all(name in values for values in layers)]
         return {name: torch.stack([self._like(input, values[name]) for values in layers]) for name in shared}
 
+    def source(self, emitted: bool = False) -> str:
+        """The first layer's step and its derivative as the compiler sees them, or the code `emitted` from those."""
+        weights = cast(Layer, self.layers[0]).weights()
+        return source(Step(self.cell, self.cell.states[:1]), weights, self.input_size, self.hidden_size, emitted)
+
     def flatten_parameters(self) -> None:
         """Does nothing. Programs written for torch.nn.LSTM call it."""
 
@@ -113,7 +118,7 @@ class Recurrent(nn.Module):
         initial = self._initial_states(x, hx, batched=input.dim() == 3)
         padding = {}
         if lengths is not None:
-            active = _active_steps(x, lengths)
+            active = active_steps(x, lengths)
             x = torch.where(active, x, 0)  # a NaN in the padding would reach the weights' gradients
             padding["active"] = active.to(x.dtype).expand(-1, -1, self.hidden_size)
         output_name, below = self.cell.states[0], self.cell.below
@@ -163,20 +168,3 @@ class Recurrent(nn.Module):
                 f"not {[list(state.shape) for state in states]}."
             )
         return list(zip(*(state.unbind() if batched else state.split(1) for state in states), strict=True))
-
-
-def _active_steps(x: Tensor, lengths: Lengths) -> Tensor:
-    """Whether each step lies within its sequence, as [steps, batch, 1]."""
-    steps, batch, _ = x.shape
-    lengths = lengths if isinstance(lengths, Tensor) else torch.tensor(lengths)
-    capturing = torch.compiler.is_exporting() or torch.jit.is_tracing()  # no values to check then
-    if not capturing and (lengths.shape != (batch,) or ((lengths < 0) | (lengths > steps)).any()):
-        raise UserError(f"Expected {batch} lengths, one for each sequence, between 0 and {steps}.")
-    return (torch.arange(steps, device=x.device)[:, None] < lengths.to(x.device))[..., None]
-
-
-def _packed_like(packed: PackedSequence, padded: Tensor) -> PackedSequence:
-    if packed.sorted_indices is not None:
-        padded = padded.index_select(1, packed.sorted_indices)
-    present = torch.arange(padded.shape[1]) < packed.batch_sizes[:, None]
-    return PackedSequence(padded[present], packed.batch_sizes, packed.sorted_indices, packed.unsorted_indices)

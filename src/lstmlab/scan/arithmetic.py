@@ -104,7 +104,7 @@ def _elu_backward(g: Node, alpha: float, scale: float, rate: float, is_result: b
 # By name in torch.ops.aten. Those ending in _backward are what autograd calls; it composes all other derivatives.
 LOWERINGS: dict[str, Callable[..., Node]] = {
     **{op: _primitive(op) for op in [*FUNCTIONS, "lt", "le", "eq", "ne", "where"]},
-    **dict.fromkeys(["detach", "alias", "clone", "_to_copy", "lift_fresh"], lambda a, **_: a),
+    **dict.fromkeys(["alias", "clone", "_to_copy", "lift_fresh"], lambda a, **_: a),
     **dict.fromkeys(["zeros", "zeros_like", "new_zeros", "empty_like", "zero"], lambda *_, **__: as_node(0)),
     **dict.fromkeys(["ones", "ones_like", "new_ones"], lambda *_, **__: as_node(1)),
     **dict.fromkeys(["scalar_tensor", "full", "full_like", "new_full", "fill"], lambda *args, **_: as_node(args[-1])),
@@ -143,7 +143,7 @@ LOWERINGS: dict[str, Callable[..., Node]] = {
     "hardsigmoid": lambda a: _clamp(a + 3, 0, 6) / 6,
     "hardsigmoid_backward": lambda g, a: where(Node("abs", a) < 3, g / 6, 0),
     "log_sigmoid_forward": lambda a: _clamp(a, max=0) - log1p(exp(Node("abs", a) * -1)),
-    "log_sigmoid_backward": lambda g, a, buffer: g * sigmoid(a * -1),
+    "log_sigmoid_backward": lambda g, a: g * sigmoid(a * -1),
     "softplus": _softplus,
     "softplus_backward": lambda g, a, beta, threshold: where(a * beta > threshold, g, g * sigmoid(a * beta)),
     "silu": lambda a: a * sigmoid(a),

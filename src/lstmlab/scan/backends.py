@@ -11,6 +11,7 @@ from torch.autograd import forward_ad
 from lstmlab.cells.contract import Values
 from lstmlab.errors import UserError
 from lstmlab.scan.arithmetic import Unsupported
+from lstmlab.scan.cpu.kernels import CpuKernels
 from lstmlab.scan.fused import Kernels, fused_scan
 from lstmlab.scan.program import Program
 from lstmlab.scan.reference import reference_scan
@@ -20,13 +21,8 @@ from lstmlab.scan.trace import trace
 Backend = Literal["auto", "reference", "fused"]
 
 
-def _cpu_kernels(program: Program) -> Kernels:
-    from lstmlab.scan.cpu.kernels import CpuKernels  # loads LLVM
-
-    return CpuKernels(program)
-
-
-EMITTERS: dict[str, Callable[[Program], Kernels]] = {"cpu": _cpu_kernels}  # by device type
+EMITTERS: dict[str, Callable[[Program], Kernels]] = {"cpu": CpuKernels}  # by device type
+PLAIN_TENSORS = Tensor, torch.nn.Parameter
 
 _by_step: dict[tuple, tuple[Kernels | str, Step]] = {}  # the kernels, or why there are none
 _by_program: dict[tuple[str, str], Kernels] = {}
@@ -76,20 +72,29 @@ def kernels_for(step: Step, weights: Values, inputs: Values, states: Sequence[Te
     for tensor in (*inputs.values(), *states, *weights.values()):
         if tensor.dtype is not torch.float32:
             raise Unsupported(f"the kernels compute in float32, not {tensor.dtype}")
-        if tensor.device != device or type(tensor) not in (Tensor, torch.nn.Parameter):
+        if tensor.device != device or type(tensor) not in PLAIN_TENSORS:
             raise Unsupported("the kernels take plain tensors on one device")
     # The kernels trust the shapes, so these are part of the key and are checked with each new one.
     shapes = tuple([weight.shape for weight in weights.values()])
     key = type(step.cell), repr(vars(step.cell)), step.outputs, *inputs, *weights, shapes, x.shape[2], width, device
-    if key not in _by_step:
+    if (found := _by_step.get(key)) is None:
         try:
-            _by_step[key] = _compile(step, weights, inputs, width), step
+            found = _by_step[key] = _compile(step, weights, inputs, width), step
         except Unsupported as cause:
-            _by_step[key] = str(cause), step
-    kernels, _ = _by_step[key]
+            found = _by_step[key] = str(cause), step
+    kernels, _ = found  # the step is kept so that no other object can take an address printed in its key
     if isinstance(kernels, str):
         raise Unsupported(kernels)
     return kernels
+
+
+def source(step: Step, weights: Values, inputs: int, width: int, emitted: bool) -> str:
+    like = next(iter(weights.values()), torch.empty(0))
+    try:
+        kernels = kernels_for(step, weights, {"x": like.new_empty(1, 1, inputs)}, [like.new_empty(1, width)])
+    except Unsupported as cause:
+        raise UserError(f"{type(step.cell).__name__} has no generated source: {cause}.") from None
+    return kernels.source() if emitted else str(kernels.program)
 
 
 def _compile(step: Step, weights: Values, inputs: Values, width: int) -> Kernels:

@@ -65,6 +65,7 @@ class _Recorder(TorchDispatchMode):
         super().__init__()
         self.width = width
         self.seen: dict[int, tuple[Node, Tensor]] = {}  # holding the tensor keeps its address from being reused
+        self.joined: dict[int, tuple[list[Tensor], Tensor]] = {}
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -77,31 +78,49 @@ class _Recorder(TorchDispatchMode):
 
     def node(self, tensor: Tensor) -> Node:
         if tensor.data_ptr() not in self.seen:
-            raise Unsupported("its step uses a tensor that comes from none of w, x and s")
+            raise Unsupported(
+                "its step uses a tensor from outside, or a torch.cat that does not go straight into a map"
+            )
         return self.seen[tensor.data_ptr()][0]
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
         name, kwargs = func.overloadpacket.__name__.removesuffix("_"), kwargs or {}
+        if name == "detach":  # the result has the same address
+            return func(*args)
+        if name == "cat" and args[1:] in ((1,), (-1,)):  # of use only as a map's operand
+            joined = func(*args)
+            self.joined[joined.data_ptr()] = args[0], joined
+            return joined
         if name not in LOWERINGS or kwargs.keys() & {"rounding_mode", "out"}:
             raise Unsupported(f"its step uses {func}, which the kernel compiler does not know")
-        if name == "lift_fresh" and args[0].dim() == 0:  # torch.tensor(0.5)
-            self.seen[args[0].data_ptr()] = as_node(args[0].tolist()), args[0]
-        if name == "log_sigmoid_backward":
-            node = LOWERINGS[name](self.node(args[0]), self.node(args[1]), None)  # the third is torch's scratch space
-        elif name.endswith("_like"):
-            node = LOWERINGS[name](*args[1:])
-        else:
-            node = LOWERINGS[name](*(self.node(a) if isinstance(a, Tensor) else a for a in args), **kwargs)
         results = func(*args, **kwargs)
         result = results[0] if isinstance(results, tuple) else results
-        if result.shape not in ((), (self.width,), (BATCH, self.width)) and name != "detach":
-            raise Unsupported(f"its step applies {func} to something that is not [batch, hidden_size]")
+        if name == "lift_fresh" and result.dim() == 0:  # torch.tensor(0.5)
+            self.seen[result.data_ptr()] = as_node(result.tolist()), result
+        if name.endswith("_like") or name.startswith("new_"):
+            args = args[1:]  # the first only lends its shape or type
+        if name == "log_sigmoid_backward":
+            args = args[:2]  # the third is torch's scratch space
+        for tensor in filter(torch.is_tensor, (*args, result)):
+            if tensor.shape not in ((), (self.width,), (BATCH, self.width)):
+                raise Unsupported(f"its step applies {func} to something that is not [batch, hidden_size]")
+            if tensor.dtype not in (torch.bool, torch.float32):
+                raise Unsupported(f"its step computes in {tensor.dtype}")
+        arguments = [self.node(argument) if isinstance(argument, Tensor) else argument for argument in args]
+        node = LOWERINGS[name](*arguments, **kwargs)
+        if node in arguments:  # a copy has the same value, but may have another gradient
+            node = Node("mul", node, 1)
         if result.dtype == torch.bool and node.op not in ("lt", "le", "eq", "ne"):
             node = Node("ne", node, 0)
-        elif result.dtype not in (torch.bool, torch.float32):
-            raise Unsupported(f"its step computes in {result.dtype}")
         self.seen[result.data_ptr()] = node, result
         return results
+
+    def parts(self, operand: Tensor) -> list[Tensor]:
+        """The operand itself, or the tensors that torch.cat made it from."""
+        if operand.data_ptr() not in self.joined or operand._version:
+            return [operand]
+        tensors, _ = self.joined[operand.data_ptr()]
+        return [part for tensor in tensors for part in self.parts(tensor if operand.requires_grad else tensor.detach())]
 
 
 class _TracedWeights(Weights):
@@ -118,6 +137,7 @@ class _TracedWeights(Weights):
         return self._vectors[name]
 
     def _map(self, name: str, *operands: Tensor, bias: bool = True) -> Tensor:
+        operands = tuple(part for operand in operands for part in self._recorder.parts(operand))
         key = tuple(Operand(self._recorder.node(tensor), tensor.requires_grad) for tensor in operands)
         for operand, tensor in zip(key, operands, strict=True):
             if operand.computed and operand.tracked:

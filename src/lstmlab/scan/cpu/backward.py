@@ -4,8 +4,10 @@ Their table goes on with the gradients of the outputs, the final states, the inp
 at address 0 if not wanted), then the addresses for those of the weights.
 """
 
+from typing import Any
+
 from lstmlab.scan.arithmetic import Node
-from lstmlab.scan.cpu.code import Code, Int
+from lstmlab.scan.cpu.code import Code, Int, Pointer
 from lstmlab.scan.cpu.passes import Pass, Rows
 from lstmlab.scan.program import Product, Program
 
@@ -19,7 +21,7 @@ class Backward(Pass):
         self.d_final = self.read_arrays(program.states)
         self.d_inputs = self.read_arrays(program.inputs)
         self.d_initial = self.read_arrays(program.states)
-        self.d_weights = {node: self.read().as_pointer() for node in self.weights}
+        self.d_weights = {node: self.read(Pointer) for node in self.weights}
 
     def pack(self) -> None:
         code, layout, width = self.code, self.layout, self.sizes.width
@@ -81,12 +83,12 @@ class Backward(Pass):
             left, right = operands[product.operands[place].node], self.maps(0) + layout.first_column[product]
             to = self.own + layout.d_matrix[product, place], layout.spread(layout.columns[product])
             shape = depth, rows, layout.strips(layout.columns[product])
-            code.call("multiply", *shape, begun, *to, left.start, 1, left.stride, *right[:2], code.lanes)
+            self.multiply(*shape, begun, 0, *to, left.start, 1, left.stride, *right[:2], code.lanes)
 
         for node, buffer in gathered.items():  # the inputs are spent, so their gradients can take their place
             with code.when(self.d_inputs[node].address > 0):
                 written: set[Node] = set()
-                self._return(self.program.products, {node: buffer}, self.maps(0), rows, written)
+                self._return(self.program.products, {node: buffer}, self.maps(0), rows, 0, written)
                 for t in code.range(steps) if written else ():
                     to_caller = (
                         self.d_inputs[node].at(start + t, self.first)._replace(add=node in self.program.gradients)
@@ -112,19 +114,19 @@ class Backward(Pass):
         written: set[Node] = set(states)
         for products in filter(None, reversed(program.rounds[1:])):
             self.compute(known, [(program.gradients[node], homes.pop(node)) for p in products for node in p.maps])
-            self._return(products, operands, maps, self.rows, written)
+            self._return(products, operands, maps, self.rows, t, written)
         homes |= states | {node: sums + at for node, at in layout.d_vector.items()}
         homes |= {node: self.d_inputs[node].at(t, self.first) for node in program.inputs if node in program.gradients}
         self.compute(known, [(program.gradients[node], home) for node, home in homes.items()])
-        self._return(program.products, states, maps, self.rows, written)
+        self._return(program.products, states, maps, self.rows, t, written)
 
     def _return(
-        self, products: list[Product], homes: dict[Node, Rows], maps: Rows, rows: Int, written: set[Node]
+        self, products: list[Product], homes: dict[Node, Rows], maps: Rows, rows: Int, t: Any, written: set[Node]
     ) -> None:
         """Sends the maps' gradients back to those operands. Homes that are already written are added to."""
         for product in products:
             for place, (node, tracked) in enumerate(product.operands):
                 if tracked and node in homes:
                     to = homes[node]._replace(add=node in written)
-                    self.multiply(to, maps + self.layout.first_column[product], (product, place), rows)
+                    self.multiply_packed(to, maps + self.layout.first_column[product], (product, place), rows, t)
                     written.add(node)

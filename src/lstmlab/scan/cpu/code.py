@@ -100,6 +100,13 @@ class Pointer(Value):
     def broadcast(self) -> Vector:
         return Vector(self.code, self.code.splat(self.code.builder.load(self.ir, align=4, typ=FLOAT)))
 
+    def entry(self, index: int) -> ir.Value:
+        """The address of an entry, if this is a table of integers and addresses."""
+        return (self + 2 * index).ir
+
+    def read(self, index: int, kind: type[Value]) -> Any:
+        return kind(self.code, self.code.builder.load(self.entry(index), typ=INT if kind is Int else POINTER))
+
     def prefetch(self) -> None:
         self.code.call("llvm.prefetch.p0", self, INT32(0), INT32(3), INT32(1))  # to read, into every level, data
 
@@ -166,6 +173,17 @@ class Code:
 
     def when(self, condition: Int) -> AbstractContextManager:
         return self.builder.if_then(condition.ir)
+
+    def switch(self, value: Int, cases: Sequence[Any]) -> Iterator[Any]:
+        """The body is written once for each case, and runs for the one that equals the value."""
+        after = self.builder.append_basic_block()
+        switch = self.builder.switch(value.ir, after)
+        for case in cases:
+            self.builder.position_at_end(self.builder.append_basic_block())
+            switch.add_case(case, self.builder.block)
+            yield case
+            self.builder.branch(after)
+        self.builder.position_at_end(after)
 
     def repeat(self, condition: Callable[[], Int]) -> Iterator[None]:
         """A while loop."""

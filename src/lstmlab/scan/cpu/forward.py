@@ -1,5 +1,7 @@
 """The forward kernels. Their table goes on with the initial states, the outputs and the final states."""
 
+from typing import Any
+
 from lstmlab.scan.arithmetic import Node, in_order
 from lstmlab.scan.cpu.code import Code, Int
 from lstmlab.scan.cpu.passes import Pass, Rows
@@ -34,7 +36,7 @@ class Forward(Pass):
                 for start in code.range(sizes.steps, step=sizes.chunk):
                     steps = (sizes.steps - start).at_most(sizes.chunk)
                     self.started: set[Product] = set()
-                    self._apply(self.program.products, self.gather(start, steps), self.maps(0), steps * self.rows)
+                    self._apply(self.program.products, self.gather(start, steps), self.maps(0), steps * self.rows, 0)
                     for t in code.range(steps):
                         self._step(start + t, self.maps(t))
                 for node, array in self.final.items():
@@ -51,17 +53,25 @@ class Forward(Pass):
                 self.compute(known, [(node, now[node]) for node in due])
                 known |= {node: now[node] for node in due}
                 unsaved = [node for node in unsaved if node not in due]
-            self._apply(products, now, maps, self.rows)
+            self._apply(products, now, maps, self.rows, t)
         wanted = [(node, now[node]) for node in unsaved]
         wanted += [(node, after[state]) for node, state in zip(program.new_states, program.states, strict=True)]
         wanted += [(node, self.outputs[index].at(t, self.first)) for index, node in enumerate(program.outputs)]
         self.compute(known, wanted)
 
-    def _apply(self, products: list[Product], operands: dict[Node, Rows], maps: Rows, rows: Int) -> None:
+    def _apply(self, products: list[Product], operands: dict[Node, Rows], maps: Rows, rows: Int, t: Any) -> None:
         """Adds the share of those operands to the products that read them."""
-        for product in products:
-            for place, operand in enumerate(product.operands):
-                if operand.node in operands:
-                    to = maps._replace(add=product in self.started) + self.layout.first_column[product]
-                    self.multiply(to, operands[operand.node], (product, place), rows)
-                    self.started.add(product)
+        code, width = self.code, self.sizes.width
+        for product, place, first_row, depth in self.parts():
+            left = operands.get(product.operands[place].node)
+            if product not in products or left is None:
+                continue
+            to = maps._replace(add=product in self.started) + self.layout.first_column[product]
+            self.started.add(product)
+            with code.when(self.sizes.packed > 0):
+                self.multiply_packed(to, left, (product, place), rows, t)
+            with code.when(self.sizes.packed.equals(0)):
+                for index, node in enumerate(product.maps):
+                    shape = rows, depth, self.layout.strips(width)
+                    right = self.weights[node] + width * first_row, width, code.lanes
+                    self.multiply(*shape, to.add, 0, *(to + width * index)[:2], *left[:2], 1, *right)

@@ -10,9 +10,7 @@ from lstmlab.scan.arithmetic import OPERATORS
 from lstmlab.scan.cpu.code import INT32, Vector
 
 MANTISSA_BITS, EXPONENT_BIAS = 23, 127
-LN2_HIGH = 355 / 512  # so few bits that multiplying it by an exponent is exact
-LN2_LOW = math.log(2) - LN2_HIGH
-EXP_SERIES = [1 / math.factorial(power) for power in range(8)]
+EXP_SERIES = [1 / math.factorial(power) for power in range(7)]
 
 
 def exp(x: Vector) -> Vector:
@@ -51,7 +49,7 @@ def _split_exponent(x: Vector) -> tuple[Vector, Vector]:
     shifted = x * math.log2(math.e) + rounder
     n = shifted - rounder
     scale = Vector(x.code, x.code.builder.bitcast(_as_exponent(x, _bits(shifted)), x.code.floats))
-    return scale, x + n * -LN2_HIGH + n * -LN2_LOW
+    return scale, x - n * math.log(2)
 
 
 def _bits(x: Vector) -> ir.Value:

@@ -17,8 +17,11 @@ from lstmlab.scan.program import Program
 
 LARGEST_BLOCK = 64  # sequences
 CHUNK_ROWS = 128
+FEW_ROWS = 16  # in a single step, too few to repay packing the weights
 WORK_FOR_A_THREAD = 500_000  # multiply-adds; about what waking one costs
 WEIGHTS_FOR_A_THREAD = 30_000
+# With fewer sequences and more weights than these, each thread does better to take a part of the weights.
+ROWS_FOR_A_JOB, WEIGHTS_FOR_A_TEAM = 7, 200_000
 
 
 class Plan(NamedTuple):
@@ -50,7 +53,8 @@ class CpuKernels:
         final = [x.new_empty(batch, width) for _ in states]
         tape = Tape([memory.tape(plan.tape)] if record else [], note=(width, threads))  # these fix its layout
         table, _alive = _table(plan, tape, weights, [*inputs, *states, *outputs, *final], reverse)
-        launch(self.kernels["forward_pack"], table, plan.packers)
+        if plan.sizes.packed:
+            launch(self.kernels["forward_pack"], table, plan.packers)
         launch(self.kernels["forward_scan"], table, plan.sizes.jobs)
         return outputs, final, tape
 
@@ -70,7 +74,9 @@ class CpuKernels:
             x.new_empty(tensor.shape) if node in program.gradients or (wants and node in program.multiplied) else None
             for node, tensor, wants in zip(program.inputs, inputs, wanted, strict=False)
         ]
-        d_states = [x.new_empty(batch, width) if wants else None for wants in wanted[len(inputs) :][: len(program.states)]]
+        d_states = [
+            x.new_empty(batch, width) if wants else None for wants in wanted[len(inputs) :][: len(program.states)]
+        ]
         d_weights = [
             torch.empty_like(weight, memory_format=torch.contiguous_format) if node in program.gradients else None
             for node, weight in zip(program.maps + program.vectors, weights, strict=True)
@@ -92,11 +98,13 @@ def _plan(
     program = kernels.program
     weights = sum(map(math.prod, program.weight_shapes(features, width).values()))
     work = steps * batch * (weights + 200 * width)
-    jobs = min(threads, batch, 1 + work // WORK_FOR_A_THREAD)
+    team = threads if batch < ROWS_FOR_A_JOB and weights > WEIGHTS_FOR_A_TEAM else 1
+    jobs = 1 if team > 1 else min(threads, batch, 1 + work // WORK_FOR_A_THREAD)
     block = _divide_up(batch, jobs * _divide_up(batch, jobs * LARGEST_BLOCK))
     blocks = _divide_up(batch, block)
     chunk = min(steps, _divide_up(CHUNK_ROWS, block))
-    sizes = Sizes(steps, batch, features, width, min(jobs, blocks), block, chunk, int(record))
+    packed = backward or width % kernels.target.lanes != 0 or steps > 1 or block > FEW_ROWS
+    sizes = Sizes(steps, batch, features, width, min(jobs, blocks), team, block, chunk, int(record), int(packed))
     layout = Layout(program, sizes, kernels.target.lanes, backward)
     scratch = layout.shared.size + sizes.jobs * layout.private.size
     tape = (blocks if record else sizes.jobs) * layout.tape_block
@@ -113,10 +121,10 @@ def _table(
     """The kernels' argument, and the tensors that must live while it is in use."""
     alive = [weight.contiguous() for weight in weights]
     if tape.tensors:
-        entries = [0, *plan.sizes, memory.scratch(plan.scratch), tape.tensors[0].data_ptr()]
+        entries = [0, 0, *plan.sizes, memory.scratch(plan.scratch), tape.tensors[0].data_ptr()]
     else:  # one step's worth of scratch serves as the tape
         scratch = memory.scratch(plan.scratch + plan.tape)
-        entries = [0, *plan.sizes, scratch, scratch + 4 * plan.scratch]
+        entries = [0, 0, *plan.sizes, scratch, scratch + 4 * plan.scratch]
     entries += map(Tensor.data_ptr, alive)
     for tensor in arrays:
         if tensor is None:

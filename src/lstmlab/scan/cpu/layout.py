@@ -15,9 +15,11 @@ class Sizes(NamedTuple):
     inputs: Any
     width: Any
     jobs: Any  # each takes whole blocks of the batch through all steps, so no job ever waits for another
+    team: Any  # with a single job, the threads that share its large products
     block: Any  # sequences in a block
     chunk: Any  # steps whose inputs, and whose weight gradients, are multiplied at once
     record: Any  # 1 to keep every step on the tape; 0 to write each over the last
+    packed: Any  # 0 to read the weights where they are
 
 
 class Space:

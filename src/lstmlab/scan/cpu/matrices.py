@@ -4,61 +4,111 @@ A matrix is an address and the distance between its rows. The right-hand side of
 wide, so weights are first packed strip after strip. A product writes whole vectors: its rows must be padded.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import product
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from lstmlab.scan.cpu.code import Code, Int, Pointer, Target, Variable
+from lstmlab.scan.cpu.code import INT, INT32, VOID, Code, Int, Pointer, Target, Variable
+from lstmlab.scan.cpu.jobs import claimed_jobs
 
 TILE_STRIPS = 3
+WORK_FOR_A_TEAM = 100_000  # multiply-adds
 LONG_TILE = 100  # terms; time enough to fetch the sums so far from a distant cache
 
 
+class Multiplication(NamedTuple):
+    """c = a @ b, or c += a @ b if `add`. Beside each matrix stand its strides."""
+
+    rows: Any
+    depth: Any
+    strips: Any
+    add: Any
+    backwards: Any  # start from the last strip; weights that the previous step read last are still in the cache
+    c: Any
+    c_row: Any
+    a: Any
+    a_row: Any
+    a_column: Any
+    b: Any
+    b_row: Any
+    b_strip: Any
+
+
+MULTIPLICATION_KINDS = [Pointer if name in "abc" else Int for name in Multiplication._fields]
+
+
 def write_routines(module: ir.Module, target: Target) -> None:
-    for routine in (multiply, copy, fill_zero, pack, pack_transposed):
+    with Code(module, target, "multiply", MULTIPLICATION_KINDS) as code:
+        multiply(code, Multiplication(*code.arguments))
+    with Code(module, target, "multiply_part", [Pointer]) as code:
+        multiply_part(code, *code.arguments)
+    with Code(module, target, "multiply_in_team", [Int, Int, *MULTIPLICATION_KINDS]) as code:
+        multiply_in_team(code, *code.arguments)
+    routines: list[Callable[..., None]] = [copy, fill_zero, pack, pack_transposed]
+    for routine in routines:
         kinds = [kind for name, kind in routine.__annotations__.items() if name not in ("code", "return")]
         with Code(module, target, routine.__name__, kinds) as code:
             routine(code, *code.arguments)
 
 
-# fmt: off
-def multiply(
-    code: Code, rows: Int, depth: Int, strips: Int, add: Int,
-    c: Pointer, c_row: Int,
-    a: Pointer, a_row: Int, a_column: Int,
-    b: Pointer, b_row: Int, b_strip: Int,
-) -> None:
-    # fmt: on
-    """c = a @ b, or c += a @ b, in tiles that stay in registers from the first term to the last."""
+def multiply(code: Code, m: Multiplication) -> None:
+    """Covers the result with tiles, each of which has its own copy of the innermost loop."""
     tall = code.target.registers // 4
     # With one or two rows, only a wide tile has enough independent sums to keep the processor busy.
     shapes = {*product(range(1, tall + 1), range(1, TILE_STRIPS + 1)), *product((1, 2), range(1, tall + 1))}
-    for strip, width in _pieces(code, strips, (rows < 3).choose(tall, TILE_STRIPS)):
-        for row, height in _pieces(code, rows, code.int(tall)):
-            done = code.builder.append_basic_block()
-            switch = code.builder.switch((height * 16 + width).ir, done)
-            for m, n in sorted(shapes):
-                code.builder.position_at_end(code.builder.append_basic_block())
-                switch.add_case(m * 16 + n, code.builder.block)
-                tile = {(i, j): c + (row + i) * c_row + (strip + j) * code.lanes for i in range(m) for j in range(n)}
-                sums = {place: Variable(code.vector(0)) for place in tile}
-                with code.when((add > 0) & (depth > LONG_TILE)):
-                    for address in tile.values():
-                        address.prefetch()
-                for k in code.range(depth):
-                    right = [(b + (strip + j) * b_strip + k * b_row).load() for j in range(n)]
-                    for i in range(m):
-                        left = (a + (row + i) * a_row + k * a_column).broadcast()
-                        for j in range(n):
-                            sums[i, j].set(left * right[j] + sums[i, j].get())
-                with code.when(add > 0):
-                    for place, address in tile.items():
-                        sums[place].set(sums[place].get() + address.load())
-                for place, address in tile.items():
-                    address.store(sums[place].get())
-                code.builder.branch(done)
-            code.builder.position_at_end(done)
+    for strips_done, width in _pieces(code, m.strips, (m.rows < 3).choose(tall, TILE_STRIPS)):
+        strip = (m.backwards > 0).choose(m.strips - strips_done - width, strips_done)
+        for row, height in _pieces(code, m.rows, code.int(tall)):
+            corner = m._replace(
+                a=m.a + row * m.a_row, b=m.b + strip * m.b_strip, c=m.c + (row * m.c_row + strip * code.lanes)
+            )
+            for shape in code.switch(height * 16 + width, [16 * rows + strips for rows, strips in sorted(shapes)]):
+                _tile(code, corner, *divmod(shape, 16))
+
+
+def multiply_in_team(code: Code, openmp: Int, team: Int, *arguments: Any) -> None:
+    """Shares out the strips of a large product, for a batch that is itself too small to share out."""
+    m, emit = Multiplication(*arguments), code.builder
+    shared = (openmp > 0) & (team > 1) & (m.rows * m.depth * m.strips * code.lanes > WORK_FOR_A_TEAM)
+    with code.when(shared.choose(1, 0).equals(0)):
+        code.call("multiply", *m)
+    with code.when(shared):
+        table = Int(code, emit.ptrtoint(code.stack_slot(ir.ArrayType(INT, 2 + len(m))), INT)).as_pointer()
+        for index, value in enumerate([code.int(0), team, *m]):
+            emit.store(value.ir, table.entry(index))
+        arguments = code.module.globals["multiply_part"], table.ir, emit.trunc(team.ir, INT32), INT32(0)
+        signature = ir.FunctionType(VOID, [argument.type for argument in arguments])
+        emit.call(emit.inttoptr(openmp.ir, ir.PointerType(signature)), arguments)
+
+
+def multiply_part(code: Code, table: Pointer) -> None:
+    team = table.read(1, Int)
+    m = Multiplication(*(table.read(2 + index, kind) for index, kind in enumerate(MULTIPLICATION_KINDS)))
+    for job in claimed_jobs(code, table, team):
+        start, stop = m.strips * job // team, m.strips * (job + 1) // team
+        code.call("multiply", *m._replace(strips=stop - start, b=m.b + start * m.b_strip, c=m.c + start * code.lanes))
+
+
+def _tile(code: Code, m: Multiplication, rows: int, strips: int) -> None:
+    """Its sums stay in registers from the first term to the last."""
+    places = {(i, j): m.c + (m.c_row * i + j * code.lanes) for i in range(rows) for j in range(strips)}
+    sums = {place: Variable(code.vector(0)) for place in places}
+    with code.when((m.add > 0) & (m.depth > LONG_TILE)):
+        for address in places.values():
+            address.prefetch()
+    for k in code.range(m.depth):
+        right = [(m.b + (m.b_strip * j + k * m.b_row)).load() for j in range(strips)]
+        for i in range(rows):
+            left = (m.a + (m.a_row * i + k * m.a_column)).broadcast()
+            for j in range(strips):
+                sums[i, j].set(left * right[j] + sums[i, j].get())
+    with code.when(m.add > 0):
+        for place, address in places.items():
+            sums[place].set(sums[place].get() + address.load())
+    for place, address in places.items():
+        address.store(sums[place].get())
 
 
 def _pieces(code: Code, total: Int, most: Int) -> Iterator[tuple[Int, Int]]:

@@ -1,21 +1,19 @@
 """What the forward and the backward kernels have in common.
 
-A kernel takes one table of integers: a job counter, the Sizes, the scratch and tape addresses, the weights' addresses,
-then an address and two strides for each sequence. Every thread calls it, and claims jobs until none is left.
+A kernel takes one table of integers: a job counter, OpenMP's entry, the Sizes, the addresses of the scratch, the tape
+and the weights, then an address and two strides for each input. Every thread calls it and claims jobs.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import count
 from typing import Any, NamedTuple
 
 from lstmlab.scan.arithmetic import Node, in_order
-from lstmlab.scan.cpu.code import INT, INT32, Code, Int, Pointer, Variable, Vector
+from lstmlab.scan.cpu.code import Code, Int, Pointer, Vector
 from lstmlab.scan.cpu.functions import PRIMITIVES
+from lstmlab.scan.cpu.jobs import claimed_jobs
 from lstmlab.scan.cpu.layout import Layout, Sizes
 from lstmlab.scan.program import Product, Program
-
-FLUSH_SUBNORMALS = 0x8040  # two bits of x86's MXCSR register
 
 
 class Rows(NamedTuple):
@@ -53,30 +51,21 @@ class Pass:
     def __init__(self, code: Code, program: Program) -> None:
         self.code, self.program = code, program
         self._cursor = count(1)
+        self.openmp = self.read()
         self.sizes = Sizes(*(self.read() for _ in Sizes._fields))
         self.layout = Layout(program, self.sizes, code.lanes, self.backward)
-        self.scratch, self.tapes = self.read().as_pointer(), self.read().as_pointer()
-        self.weights = {node: self.read().as_pointer() for node in program.maps + program.vectors}
+        self.scratch, self.tapes = self.read(Pointer), self.read(Pointer)
+        self.weights = {node: self.read(Pointer) for node in program.maps + program.vectors}
         self.inputs = self.read_arrays(program.inputs)
 
-    def read(self) -> Int:
-        entry = self.code.arguments[0] + 2 * next(self._cursor)  # two floats to an integer
-        return Int(self.code, self.code.builder.load(entry.ir, typ=INT))
+    def read(self, kind: type[Int | Pointer] = Int) -> Any:
+        return self.code.arguments[0].read(next(self._cursor), kind)
 
     def read_arrays(self, keys: Any) -> dict[Any, Array]:
         return {key: Array(self.read(), self.read(), self.read()) for key in keys}
 
     def jobs(self) -> Iterator[Int]:
-        code, counter = self.code, self.code.arguments[0].ir
-        job = Variable(code.int(0))
-
-        def claim() -> Int:
-            job.set(Int(code, code.builder.atomic_rmw("add", counter, INT(1), "monotonic")))
-            return job.get() < self.sizes.jobs
-
-        with _subnormals_flushed(code):
-            for _ in code.repeat(claim):
-                yield job.get()
+        return claimed_jobs(self.code, self.code.arguments[0], self.sizes.jobs)
 
     def private(self, job: Int) -> Pointer:
         return self.scratch + (job * self.layout.private.size + self.layout.shared.size)
@@ -129,13 +118,17 @@ class Pass:
     def copy(self, to: Rows, source: Rows, columns: Any, rows: Any = None) -> None:
         self.code.call("copy", self.rows if rows is None else rows, columns, to.add, *to[:2], *source[:2])
 
-    def multiply(self, to: Rows, left: Rows, part: tuple[Product, int], rows: Int) -> None:
+    def multiply(self, *arguments: Any) -> None:
+        """The arguments are those of a `matrices.Multiplication`."""
+        self.code.call("multiply_in_team", self.openmp, self.sizes.team, *arguments)
+
+    def multiply_packed(self, to: Rows, left: Rows, part: tuple[Product, int], rows: Int, t: Any) -> None:
         """Multiplies by the packed weights of one operand of a product, which are transposed in the backward pass."""
         layout, (product, place) = self.layout, part
         shape = layout.width_of(product.operands[place].node), layout.columns[product]
         depth, columns = reversed(shape) if self.backward else shape
         right = self.scratch + layout.packed[part], self.code.lanes, layout.strip[part]
-        self.code.call("multiply", rows, depth, layout.strips(columns), to.add, *to[:2], *left[:2], 1, *right)
+        self.multiply(rows, depth, layout.strips(columns), to.add, t & 1, *to[:2], *left[:2], 1, *right)
 
     def compute(self, known: dict[Node, Rows], wanted: list[tuple[Node, Rows]]) -> None:
         """One sweep of per-unit arithmetic over the block. All loads come before any store, so the two may overlap."""
@@ -155,17 +148,3 @@ class Pass:
                 for node, rows in wanted:
                     address, mask = rows.locate(row, unit, tail)
                     address.store(values[node] + address.load(mask) if rows.add else values[node], mask)
-
-
-@contextmanager
-def _subnormals_flushed(code: Code) -> Iterator[None]:
-    """Vanishing gradients pass through subnormal numbers, which x86 handles up to a hundred times more slowly."""
-    if not code.target.triple.startswith("x86_64"):
-        yield
-        return
-    before, during = code.stack_slot(INT32), code.stack_slot(INT32)
-    code.call("llvm.x86.sse.stmxcsr", before)
-    code.builder.store(code.builder.or_(code.builder.load(before), INT32(FLUSH_SUBNORMALS)), during)
-    code.call("llvm.x86.sse.ldmxcsr", during)
-    yield
-    code.call("llvm.x86.sse.ldmxcsr", before)

@@ -14,22 +14,25 @@ _FIRST_PROCESS = os.getpid()
 
 
 def launch(kernel: Any, table: array, threads: int) -> None:
-    table[0] = 0  # the job counter
-    address = table.buffer_info()[0]
+    """Fills in the table's first two entries, the job counter and OpenMP's entry, and runs the kernel on it."""
+    # OpenMP's threads do not survive a fork, and waiting for them would never end.
+    parallel, entry = _openmp() if os.getpid() == _FIRST_PROCESS else (None, 0)
+    table[0], table[1], address = 0, entry, table.buffer_info()[0]
     if threads == 1:
         kernel(address)
-    elif os.getpid() == _FIRST_PROCESS and (parallel := _openmp()):
+    elif parallel:
         # All of torch's threads, though some may find no job: OpenMP ends those that a smaller team leaves out.
         parallel(kernel, address, torch.get_num_threads(), 0)
-    else:  # OpenMP's threads do not survive a fork, and waiting for them would never end
+    else:
         with ThreadPoolExecutor(threads) as pool:
             list(pool.map(kernel, [address] * threads))
 
 
 @cache
-def _openmp() -> Any:
-    """The entry to torch's own OpenMP pool. A second pool would compete with its spinning threads."""
+def _openmp() -> tuple[Any, int]:
+    """The entry to torch's own OpenMP pool, and its address. A second pool would fight that one's spinning threads."""
     parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
-    if parallel is not None:
-        parallel.argtypes, parallel.restype = [Kernel, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint], None
-    return parallel
+    if parallel is None:
+        return None, 0
+    parallel.argtypes, parallel.restype = [Kernel, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint], None
+    return parallel, ctypes.cast(parallel, ctypes.c_void_p).value or 0
