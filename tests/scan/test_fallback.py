@@ -1,0 +1,110 @@
+"""What the kernels cannot do runs on the reference loop and says so once, or is refused by name."""
+
+import warnings
+
+import pytest
+import torch
+from scan.agreement import assert_close, with_backend
+
+from lstmlab import Cell, Recurrent, UserError
+from lstmlab.scan import backends
+
+OUTSIDE = torch.ones(4)
+
+
+class Normalised(Cell):
+    def step(self, w, x, s):
+        return {"h": w.h(x, s.h).softmax(dim=1)}
+
+
+class Branching(Cell):
+    def step(self, w, x, s):
+        return {"h": w.h(x, s.h).tanh() if (s.h > 0).any() else w.h(x, s.h)}
+
+
+class Capturing(Cell):
+    def step(self, w, x, s):
+        return {"h": OUTSIDE * w.h(x, s.h)}
+
+
+class Broadcasting(Cell):
+    def step(self, w, x, s):
+        return {"h": w.h(s.h) + x.detach()}
+
+
+@pytest.fixture(autouse=True)
+def nothing_said_yet(monkeypatch):
+    monkeypatch.setattr(backends, "_warned", set())
+
+
+@pytest.mark.parametrize(
+    ("cell", "dtype", "cause"),
+    [
+        (Normalised, torch.float32, "softmax"),
+        (Branching, torch.float32, "any"),
+        (Capturing, torch.float32, "from outside"),
+        (Broadcasting, torch.float32, "not .batch, hidden_size"),
+        ("lstm", torch.float64, "float64"),
+    ],
+)
+def test_auto_warns_once_and_fused_refuses(cell, dtype, cause):
+    layer, x = Recurrent(cell, 1, 4).to(dtype), torch.randn(5, 2, 1, dtype=dtype)
+    with pytest.warns(UserWarning, match=cause):
+        output, _ = layer(x)
+    with warnings.catch_warnings(action="error"):
+        layer(x)
+        assert torch.equal(output, with_backend(layer, "reference")(x)[0])
+    with pytest.raises(UserError, match=cause):
+        with_backend(layer, "fused")(x)
+
+
+def gradient_penalty(layer, x):
+    state = torch.zeros(1, 2, 4, requires_grad=True)
+    slopes = torch.autograd.grad(layer(x, (state, state))[0].square().sum(), [x, state], create_graph=True)
+    return torch.autograd.grad(sum(slope.square().sum() for slope in slopes), list(layer.parameters()))
+
+
+def vectorised_jacobian(layer, x):
+    return [torch.autograd.functional.jacobian(lambda x: layer(x)[0], x, vectorize=True)]
+
+
+def functional_gradient(layer, x):
+    return [torch.func.grad(lambda x: layer(x)[0].sum())(x)]
+
+
+def forward_derivative(layer, x):
+    with torch.autograd.forward_ad.dual_level():
+        output, _ = layer(torch.autograd.forward_ad.make_dual(x, torch.ones_like(x)))
+        return [torch.autograd.forward_ad.unpack_dual(output).tangent]
+
+
+@pytest.mark.parametrize("derive", [gradient_penalty, vectorised_jacobian, functional_gradient, forward_derivative])
+def test_other_derivatives(derive):
+    layer, x = Recurrent("peephole", 3, 4), torch.randn(5, 2, 3, requires_grad=True)
+    with pytest.warns(UserWarning, match="reference loop"):
+        ours = derive(layer, x)
+    assert_close(ours, derive(with_backend(layer, "reference"), x), 1e-4)
+    with pytest.raises(UserError, match="derivatives"):
+        derive(with_backend(layer, "fused"), x)
+
+
+def test_a_weight_of_the_wrong_shape_never_reaches_the_kernels():
+    layer = Recurrent("lstm", 3, 4, backend="fused")
+    layer(torch.randn(2, 2, 3))
+    layer.layers[0].W_i = torch.nn.Parameter(torch.ones(2, 2))
+    with pytest.raises(UserError, match="W_i has the shape"):
+        layer(torch.randn(2, 2, 3))
+
+
+def test_a_changed_option_is_traced_again():
+    class Leaky(Cell):
+        def __init__(self):
+            self.leak = 0.5
+
+        def step(self, w, x, s):
+            return {"h": self.leak * s.h + w.h(x)}
+
+    layer, x = Recurrent(Leaky, 3, 4, backend="fused"), torch.randn(5, 2, 3)
+    layer(x)
+    layer.cell.leak = 0.9
+    assert_close(layer(x), with_backend(layer, "reference")(x), 1e-5)
