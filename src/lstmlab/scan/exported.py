@@ -11,11 +11,11 @@ from lstmlab.scan.step import Scanned, Step
 
 def exported_scan(step: Step, weights: Values, inputs: Values, states: Sequence[Tensor], reverse: bool) -> Scanned:
     """As `reference_scan`. It becomes ONNX's Scan, with the cell's own step as the body."""
-    count = len(states)
+    count, first_weight = len(states), len(states) + len(inputs)
 
     def body(*tensors: Tensor) -> list[Tensor]:
-        named = dict(zip([*inputs, *weights], tensors[count:], strict=True))
-        outputs, new_states = step(Weights(named), named, tensors[:count])
+        w = Weights(dict(zip(weights, tensors[first_weight:], strict=True)))
+        outputs, new_states = step(w, dict(zip(inputs, tensors[count:first_weight], strict=True)), tensors[:count])
         return [value.clone() for value in (*new_states, *outputs)]  # the operator allows no two to be one tensor
 
     def ordered(sequences: Sequence[Tensor]) -> list[Tensor]:
