@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import platform
+import random
 import subprocess
 import sys
 
@@ -184,3 +185,24 @@ def test_processes_share_a_cold_cache_and_import_nothing_slow(tmp_path):
     processes = [subprocess.Popen([sys.executable, "-c", script], env=environment) for _ in range(2)]
     assert [process.wait() for process in processes] == [0, 0]
     assert len(list((tmp_path / "kernels").iterdir())) == 2
+
+
+@pytest.mark.parametrize("cell", ["peephole", "gru_cho", "depth_gated", "fgr", "mingru"])
+def test_kernels_stay_inside_their_memory_and_assume_nothing_of_it(set_threads, monkeypatch, cell):
+    buffers, margin = [], 4096
+
+    def poisoned(floats):
+        buffers.append(torch.full([floats + 2 * margin], torch.nan))
+        buffers[-1][:margin] = buffers[-1][-margin:] = 7
+        return buffers[-1][margin:-margin]
+
+    monkeypatch.setattr(memory, "tape", poisoned)
+    monkeypatch.setattr(memory, "scratch", lambda floats: poisoned(floats).data_ptr())
+    draw = random.Random(cell)
+    for _ in range(12):
+        set_threads(draw.randint(1, 3))
+        inputs, width = draw.randint(1, 40), draw.choice([1, 16, 64, draw.randint(2, 70)])
+        x = torch.randn(draw.choice([1, 2, 17]), draw.choice([1, draw.randint(2, 20), 131]), inputs)
+        assert_agrees(Recurrent(cell, inputs, width, num_layers=2, backend="fused"), x)
+        assert all((buffer[:margin] == 7).all() and (buffer[-margin:] == 7).all() for buffer in buffers)
+        buffers.clear()

@@ -40,6 +40,10 @@ def scan(
         inputs, states = {name: x.to(dtype) for name, x in inputs.items()}, [state.to(dtype) for state in states]
         with torch.autocast(device, enabled=False):
             return scan(step, weights, inputs, states, reverse, backend)
+    if torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export():
+        from lstmlab.scan.exported import exported_scan  # imports much of torch's compiler
+
+        return exported_scan(step, weights, inputs, states, reverse)
     if backend == "reference" or torch.compiler.is_exporting() or torch.jit.is_tracing():
         return reference_scan(step, weights, inputs, states, reverse)
     if torch.compiler.is_compiling():  # already compiled, and opaque to torch.compile as nn.LSTM is
