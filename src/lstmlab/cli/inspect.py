@@ -1,0 +1,19 @@
+"""Look inside a trained run: gates, memory and gradient flow, or a CNN's kernels."""
+
+from argparse import ArgumentParser, Namespace
+
+from lstmlab.cli import options
+from lstmlab.runs.folder import RunFolder
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_stored_run(parser)
+
+
+def run(args: Namespace) -> None:
+    folder = RunFolder.open(args.folder)
+    from lstmlab.analysis.inspection.report import inspect
+    from lstmlab.runs.loading import load
+
+    report = inspect(load(folder.path, args.trust))
+    print(report.texts["inspection"], "", *(folder.figures / f"{name}.png" for name in report.figures), sep="\n")

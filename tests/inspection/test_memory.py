@@ -1,0 +1,55 @@
+import math
+
+import pytest
+import torch
+
+from lstmlab import Recurrent
+from lstmlab.analysis.inspection.capture import Sequences
+from lstmlab.analysis.inspection.memory import measure_memory, relate
+from lstmlab.cells import CELLS, RNN
+
+KEPT = torch.tensor([0.5, 0.95, 0.05])
+HALF_LIVES = (math.log(0.5) / KEPT.log()).double()
+
+
+def measure(layer, lengths=(12, 5)):
+    x = torch.randn(max(lengths), len(lengths), layer.input_size, generator=torch.Generator().manual_seed(0))
+    return measure_memory(Sequences(layer, x, None, torch.tensor(lengths)))
+
+
+@pytest.mark.parametrize(("cell", "gate", "sign"), [("lstm", "f", 1), ("gru", "z", 1), ("mingru", "z", -1)])
+def test_a_fixed_gate_gives_its_half_life_and_saturation_whatever_the_padding(cell, gate, sign):
+    layer = Recurrent(cell, 2, 3, backend="reference")
+    getattr(layer.layers[0], f"W_{gate}").data.zero_()
+    getattr(layer.layers[0], f"b_{gate}").data = sign * KEPT.logit()
+    (memory,) = measure(layer)
+    torch.testing.assert_close(memory.half_lives, HALF_LIVES, rtol=1e-4, atol=0)
+    assert memory.saturation[gate].tolist() == [[0, 0, 1], [0, 1, 0]][::sign]
+
+
+def test_without_gates_the_half_life_comes_from_each_units_own_weight():
+    layer = Recurrent(RNN("linear"), 2, 3, num_layers=2, backend="reference")
+    layer.layers[1].W_h.data[3:].diagonal().copy_(-KEPT)
+    memory = measure(layer)[1]
+    torch.testing.assert_close(memory.half_lives, HALF_LIVES, rtol=1e-4, atol=0)
+    assert not memory.saturation and memory.relation is None
+
+
+@pytest.mark.parametrize("cell", CELLS)
+def test_every_cell_is_measured(cell):
+    memories = measure(Recurrent(cell, 2, 8, num_layers=2, bidirectional=True, backend="reference"))
+    never_forgets, ungated = cell in ("cec", "nfg", "lstm1997"), cell in ("rnn", "cec", "clockwork")
+    assert [memory.name for memory in memories] == ["layer 1", "layer 1 backward", "layer 2", "layer 2 backward"]
+    for memory in memories:
+        assert (memory.half_lives > 0).all()
+        assert (memory.half_lives.median() > 12) == never_forgets
+        assert bool(memory.saturation) != ungated
+        assert (memory.relation is None) == (never_forgets or ungated)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_gate_that_follows_agreement_is_found_out(sign):
+    candidate, stored = torch.randn(2, 500, 16, generator=torch.Generator().manual_seed(0))
+    relation = relate((sign * candidate * stored).sigmoid(), candidate, stored)
+    assert sign * relation.overall > 0.8
+    assert (sign * relation.by_unit > 0.7).all()
