@@ -21,4 +21,5 @@ data:
     augmentation: {shift: 1, flip: true}
     batch_size: 128
 trainer:
-  max_epochs: 10
+  max_epochs: 12
+  precision: bf16-mixed  # nearly twice as fast; float32 on a CPU that lacks the instructions

@@ -22,3 +22,4 @@ data:
     batch_size: 128
 trainer:
   max_epochs: 4
+  precision: bf16-mixed

@@ -8,7 +8,7 @@ model:
         cell: lstm
         hidden_size: 128
         dropout: 0.3
-        pooling: mean
+        input_noise: 0.7  # of each feature's deviation; lower it where the classes differ in fine detail
     label_smoothing: 0.1
     optimization:
       learning_rate: 0.005

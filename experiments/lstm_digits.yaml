@@ -8,7 +8,6 @@ model:
       init_args:
         cell: lstm
         hidden_size: 128
-        pooling: last
     label_smoothing: 0.1
     optimization:
       learning_rate: 0.01

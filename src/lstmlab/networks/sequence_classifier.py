@@ -1,7 +1,5 @@
 """A recurrent network that gives one class to a whole sequence."""
 
-from typing import Literal
-
 import torch
 from torch import Tensor, nn
 
@@ -9,15 +7,12 @@ from lstmlab.cells import Cell
 from lstmlab.networks.recurrent import Recurrent, RecurrentState
 from lstmlab.networks.scaling import Standardise
 
-StreamState = tuple[RecurrentState | None, Tensor | float, int]  # the layers' state, their outputs' sum, steps so far
-
 
 class SequenceClassifier(nn.Module):
     """Reads forwards only, so a live stream gets the same answer as the whole sequence.
 
     Args:
         input_noise: The deviation of the noise added to the scaled inputs in training.
-        pooling: Classify from the last step's output, or from the mean over all steps.
     """
 
     def __init__(
@@ -29,12 +24,11 @@ class SequenceClassifier(nn.Module):
         num_layers: int = 1,
         dropout: float = 0.0,
         input_noise: float = 0.0,
-        pooling: Literal["last", "mean"] = "last",
         input_mean: list[float] | None = None,
         input_scale: list[float] | None = None,
     ) -> None:
         super().__init__()
-        self.input_noise, self.pooling = input_noise, pooling
+        self.input_noise = input_noise
         self.standardise = Standardise(input_mean, input_scale)
         self.recurrent = Recurrent(cell, input_size, hidden_size, num_layers, dropout=dropout, batch_first=True)
         self.head = nn.Sequential(nn.Dropout(dropout), nn.Linear(hidden_size, num_classes))
@@ -46,14 +40,10 @@ class SequenceClassifier(nn.Module):
         x = self.standardise(x)
         if self.training and self.input_noise:
             x = x + self.input_noise * torch.randn_like(x)
-        outputs, state = self.recurrent(x, lengths=lengths)
-        if self.pooling == "last":
-            return self.head((state if isinstance(state, Tensor) else state[0])[-1])
-        return self.head(outputs.mean(1) if lengths is None else outputs.sum(1) / lengths[:, None])
+        _, state = self.recurrent(x, lengths=lengths)
+        return self.head((state if isinstance(state, Tensor) else state[0])[-1])
 
-    def step(self, x: Tensor, stream: StreamState | None = None) -> tuple[Tensor, StreamState]:
+    def step(self, x: Tensor, state: RecurrentState | None = None) -> tuple[Tensor, RecurrentState]:
         """The logits of the sequence so far, given its newest step [batch, input_size]."""
-        state, total, steps = stream or (None, 0.0, 0)
         output, state = self.recurrent.step(self.standardise(x), state)
-        total, steps = output + total, steps + 1
-        return self.head(output if self.pooling == "last" else torch.div(total, steps)), (state, total, steps)
+        return self.head(output), state

@@ -20,6 +20,8 @@ def placed(arguments: dict[str, Any]) -> dict[str, Any]:
     if arguments["accelerator"] in ("cuda", "gpu") and not torch.cuda.is_available():
         raise UserError("These settings ask for a GPU, and torch sees none. Pass --config cpu.")
     on_cpu = arguments["accelerator"] == "cpu"
+    if on_cpu and arguments.get("precision") == "bf16-mixed" and not _cpu_has_bfloat16():
+        arguments["precision"] = "32-true"  # emulated, it would be less exact and many times slower
     if not on_cpu:
         arguments.setdefault("deterministic", "warn")
     if arguments.get("devices") == "auto" and str(arguments.get("strategy")).startswith("ddp"):
@@ -30,6 +32,8 @@ def placed(arguments: dict[str, Any]) -> dict[str, Any]:
 
 def on_one_device(arguments: dict[str, Any]) -> dict[str, Any]:
     """The arguments of a Trainer that evaluates: in one process every sample counts exactly once."""
+    if "mixed" in str(arguments.get("precision")):  # score the model as `predict` runs it
+        arguments = arguments | {"precision": "32-true"}
     devices = arguments.get("devices")
     first = devices[:1] if isinstance(devices, list) else 1
     return arguments | {"strategy": "auto", "devices": first, "num_nodes": 1, "sync_batchnorm": False}
@@ -52,6 +56,10 @@ def part(trainer: Trainer) -> None:
     if trainer.strategy.launcher:
         trainer.strategy.barrier()
         torch.distributed.destroy_process_group()
+
+
+def _cpu_has_bfloat16() -> bool:
+    return any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
 
 
 def _launched_shape() -> dict[str, Any]:

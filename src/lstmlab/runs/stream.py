@@ -8,7 +8,8 @@ import torch
 
 from lstmlab.data.features import encode
 from lstmlab.errors import UserError
-from lstmlab.networks.sequence_classifier import SequenceClassifier, StreamState
+from lstmlab.networks.recurrent import RecurrentState
+from lstmlab.networks.sequence_classifier import SequenceClassifier
 
 
 class Stream:
@@ -19,7 +20,7 @@ class Stream:
             raise UserError("Only a sequence classifier reads a stream. Use `predict` with this run.")
         self.net, self.facts = net, facts
         self.classes = pd.Index(facts["classes"])
-        self.state: StreamState | None = None
+        self.state: RecurrentState | None = None
 
     @torch.no_grad()
     def push(self, step: Mapping[str, Any] | pd.Series | Sequence[float]) -> pd.Series:
