@@ -1,0 +1,154 @@
+import functools
+import hashlib
+import http.server
+import threading
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+from samples import checkpoint, metrics, write_idx, write_image_folder
+from sklearn.datasets import load_digits
+from torchvision import datasets, models
+
+import lstmlab
+from lstmlab.data.augmentation import Augmentation
+from lstmlab.data.image_folder import ImageFolder
+from lstmlab.data.labelled import hold_out
+from lstmlab.data.mnist import Mnist
+from lstmlab.data.pictures import decode
+
+SMALL = "train cnn_folder --data.size 8 --data.augmentation null --data.batch_size 4 --model.net.widths [8]"
+
+
+def pixels(path, shape=(3, 4, 4)):
+    return next(decode([path], shape))[0]
+
+
+def test_a_folder_is_learnt_and_predicted_with_its_class_names(command):
+    folder = write_image_folder(Path("photos"))
+    for clutter in ("red/.DS_Store", "red/._0.png", "red/notes.txt", ".git/x.png", "__MACOSX/red/0.png", "stray.png"):
+        (folder / clutter).parent.mkdir(exist_ok=True, parents=True)
+        (folder / clutter).write_text("no image")
+    assert "12 train, 4 val, 4 test" in command(f"{SMALL} --data.path photos --out run").out
+    assert metrics("run")["test/accuracy"] == 1
+    command("predict run 'photos/蓝 $blue$' --output answer.csv")
+    answer = pd.read_csv("answer.csv")
+    assert list(answer) == ["image", "prediction", "p(red)", "p(蓝 $blue$)"]
+    assert list(answer.prediction) == ["蓝 $blue$"] * 10
+    np.testing.assert_allclose(answer.iloc[:, 2:].sum(axis=1), 1, rtol=1e-6)
+    assert lstmlab.load("run").predict(Image.open("photos/red/0.png")).prediction.tolist() == ["red"]
+
+
+def test_a_given_split_is_kept(tmp_path):
+    write_image_folder(tmp_path / "Train", 10)
+    write_image_folder(tmp_path / "test", 3)
+    data = ImageFolder(tmp_path, size=8)
+    data.setup("fit")
+    assert [len(split) for split in data.splits] == [16, 4, 6]
+
+
+def test_a_broken_image_is_named_before_a_run_starts(command):
+    file = write_image_folder(Path("photos")) / "red/3.png"
+    file.write_bytes(file.read_bytes()[:100])
+    assert "red/3.png" in command(f"{SMALL} --data.path photos", status=2).err
+    assert not Path("runs").exists()
+
+
+def test_other_classes_are_not_scored_as_the_trained_ones(command):
+    command(f"{SMALL} --config smoke --data.path {write_image_folder(Path('photos'))} --out run")
+    Path("photos/red").rename("photos/green")
+    assert "green" in command("test run", status=2).err
+
+
+def test_grey_transparent_deep_and_rotated_images(tmp_path):
+    Image.new("L", (9, 5), 100).save(tmp_path / "grey.png")
+    Image.new("RGBA", (9, 5), (0, 0, 0, 0)).save(tmp_path / "clear.png")
+    Image.fromarray(np.full((5, 9), 100 * 257, np.uint16)).save(tmp_path / "deep.png")
+    assert [np.unique(pixels(tmp_path / f"{name}.png")).tolist() for name in ("grey", "clear", "deep")] == [
+        [100],
+        [255],
+        [100],
+    ]
+    upright = Image.fromarray(np.arange(48, dtype=np.uint8).reshape(4, 4, 3))
+    exif = Image.Exif()
+    exif[0x0112] = 6  # stored on its side
+    upright.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "side.png", exif=exif)
+    np.testing.assert_array_equal(pixels(tmp_path / "side.png"), np.asarray(upright).transpose(2, 0, 1))
+
+
+def test_a_torchvision_model_starts_from_published_weights_that_loading_does_not_need(command, monkeypatch):
+    published = models.squeezenet1_1().state_dict()
+    monkeypatch.setattr(models.WeightsEnum, "get_state_dict", lambda *_, **__: published)
+    net = "lstmlab.networks.torchvision_model.TorchvisionModel --model.net.name squeezenet1_1"
+    line = f"train cnn_folder --config smoke --data.path {write_image_folder(Path('photos'))} --model.net {net}"
+    assert "--data.size" in command(f"{line} --data.size 8", status=2).err
+    command(f"{line} --model.net.pretrained true --model.optimization.learning_rate 1e-9 --out run")
+    kernels = checkpoint("run")["state_dict"]["net.model.features.0.weight"]
+    torch.testing.assert_close(kernels, published["features.0.weight"])
+    monkeypatch.delattr(models.WeightsEnum, "get_state_dict")
+    assert len(lstmlab.load("run").predict("photos")) == 20
+
+
+def test_digits_are_predicted_from_arrays_tables_and_dark_on_light_pictures(command):
+    command("train bp_digits --trainer.max_epochs 8 --out run")
+    digits, run = load_digits(), lstmlab.load("run")
+    answer = run.predict(digits.data[:50])
+    assert (answer.prediction == digits.target[:50].astype(str)).mean() > 0.8
+    pd.testing.assert_frame_equal(run.predict(digits.images[:50]), answer)
+    pd.DataFrame(digits.data[:50]).add_prefix("pixel").assign(label=digits.target[:50]).to_csv("rows.csv", index=False)
+    pd.testing.assert_frame_equal(run.predict("rows.csv"), answer)
+    Image.fromarray((255 - digits.images[0] * 255 / 16).astype(np.uint8)).save("zero.png")
+    assert run.predict("zero.png").prediction[0] == "0"
+    with pytest.raises(lstmlab.UserError, match="64 pixels"):
+        run.predict(np.zeros((4, 16)))
+
+
+def test_shifts_and_flips_move_whole_pixels():
+    torch.manual_seed(0)
+    images = torch.zeros(300, 1, 7, 9)
+    images[:, 0, 3, 2] = 1
+    moved = Augmentation(shift=1, flip=True)(images)
+    torch.testing.assert_close(moved.flatten(1).max(1).values, torch.ones(300))
+    places = {divmod(int(place), 9) for place in moved.flatten(1).argmax(1)}
+    assert places == {(row, column) for row in (2, 3, 4) for column in (1, 2, 3, 5, 6, 7)}
+
+
+def test_the_split_is_stratified_and_disjoint():
+    labels = torch.tensor([0] * 100 + [1] * 20 + [2] * 3 + [3])
+    parts = hold_out(labels, 0.25, 0.1)
+    assert [labels[part].bincount(minlength=4).tolist() for part in parts] == [
+        [65, 13, 1, 1],
+        [25, 5, 1, 0],
+        [10, 2, 1, 0],
+    ]
+    assert sorted(torch.cat(parts).tolist()) == list(range(124))
+
+
+def test_idx_files_read_as_torchvision_reads_them(tmp_path):
+    write_idx(tmp_path / "MNIST" / "raw", gzipped=False)
+    data, theirs = Mnist(path=tmp_path), datasets.MNIST(tmp_path, train=False)
+    data.setup("fit")
+    images, labels = data.splits.test[torch.arange(20)]
+    assert torch.equal(images[:, 0], theirs.data / 255) and torch.equal(labels, theirs.targets)
+
+
+def test_idx_files_are_downloaded_once_or_the_message_says_what_to_do(command, monkeypatch, tmp_path):
+    served = write_idx(tmp_path / "served")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=served)
+    server = http.server.HTTPServer(("127.0.0.1", 0), handler)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    files = [(name, hashlib.md5((served / name).read_bytes()).hexdigest()) for name, _ in datasets.MNIST.resources]
+    monkeypatch.setattr(datasets.MNIST, "mirrors", [f"http://127.0.0.1:{server.server_port}/"])
+    monkeypatch.setattr(datasets.MNIST, "resources", files)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr("pooch.os_cache", lambda _: tmp_path / "cache")
+    line = "train cnn_mnist --config smoke --model.net.widths [2]"
+    command(line)
+    server.shutdown()
+    server.server_close()
+    command(line)
+    monkeypatch.setattr("pooch.os_cache", lambda _: tmp_path / "empty")
+    assert "--data.path" in command(line, status=2).err

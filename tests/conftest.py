@@ -1,0 +1,34 @@
+import os
+import shlex
+from types import SimpleNamespace
+
+import pytest
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_state(tmp_path_factory):
+    """Keep the record of trusted runs out of the user's own folders."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs an lstmlab command line in an empty working folder, checks its exit status, and returns what it printed."""
+    from lstmlab.cli.main import main
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path / "nothing")  # so that sys.path is restored afterwards
+
+    def run(line, status=0):
+        capsys.readouterr()
+        code = main(shlex.split(line))
+        printed = capsys.readouterr()
+        assert code == status, printed.err
+        return SimpleNamespace(out=printed.out, err=printed.err)
+
+    return run

@@ -1,0 +1,71 @@
+"""Real DDP on gloo, over loopback."""
+
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import processes
+import pytest
+from samples import checkpoint, metrics, same_weights
+
+# An odd batch size gives the ranks uneven parts.
+BP = "train bp_digits --trainer.max_epochs 3 --data.batch_size 167 --model.optimization.algorithm sgd"
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return str(listener.getsockname()[1])
+
+
+def two_nodes(line, launcher="torchrun"):
+    """The exit statuses of two one-process nodes, started with the variables that the launcher sets."""
+    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+    started = []
+    for rank in "01":
+        variables = {
+            "torchrun": {"TORCHELASTIC_RUN_ID": "test", "RANK": rank, "GROUP_RANK": rank, "WORLD_SIZE": "2"}
+            | {"LOCAL_RANK": "0", "LOCAL_WORLD_SIZE": "1"},
+            "slurm": {"SLURM_PROCID": rank, "SLURM_NODEID": rank, "SLURM_LOCALID": "0", "SLURM_JOB_NAME": "test"}
+            | {"SLURM_NTASKS": "2", "SLURM_NNODES": "2", "SLURM_NTASKS_PER_NODE": "1"},
+        }
+        started.append(processes.start(f"{line} --config ddp", **shared, **variables[launcher]))
+    return [processes.status(process) for process in started]
+
+
+def test_two_processes_train_what_one_does(command):
+    command(f"{BP} --out one")
+    done = subprocess.run(
+        [sys.executable, "-m", "lstmlab", *BP.split(), "--config", "ddp"], capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout.count("epoch 1 ") == done.stdout.count("Run: ") == 1
+    (run,) = Path("runs/bp_digits").iterdir()
+    same_weights("one", run, tolerance=1e-6)
+    assert metrics(run) == pytest.approx(metrics("one"), rel=1e-5)
+
+
+@pytest.mark.parametrize("launcher", ["torchrun", "slurm"])
+def test_two_nodes_train_what_one_process_does(launcher, command):
+    line = "train lstm_sine --trainer.max_epochs 2 --data.points 400 --data.batch_size 57 --model.net.cell nfg"
+    line += " --model.net.hidden_size 8 --model.optimization.algorithm sgd"
+    command(f"{line} --out one")
+    assert two_nodes(line, launcher) == [0, 0]
+    (run,) = Path("runs/lstm_sine").iterdir()
+    same_weights("one", run, tolerance=1e-6)
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_dead_rank_ends_the_run_and_it_resumes(rank, command):
+    line = "train cnn_digits --model.net.widths [4] --trainer.max_epochs 3 --trainer.limit_train_batches 3"
+    kill = f"--trainer.callbacks '[{{class_path: probes.Signal, init_args: {{step: 5, rank: {rank}}}}}]'"
+    assert two_nodes(f"{line} --out straight") == [0, 0]
+    assert 0 not in two_nodes(f"{line} {kill} --out killed")
+    assert two_nodes("resume killed") == [0, 0]
+    same_weights("straight", "killed")
+
+
+def test_all_ranks_stop_early_together(command):
+    assert two_nodes(f"{BP} --selection.goal 100 --out run") == [0, 0]
+    assert checkpoint("run")["epoch"] == 0

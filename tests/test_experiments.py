@@ -1,0 +1,63 @@
+"""Every experiment runs through the real entry point, and the quick ones reach what they claim."""
+
+import math
+from pathlib import Path
+
+import pytest
+import samples
+from samples import metrics
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+EXPERIMENTS = sorted(file.stem for file in (Path(__file__).parents[1] / "experiments").glob("*.yaml"))
+
+
+def _csv(frame, path):
+    frame.to_csv(path.with_suffix(".csv"), index=False)
+    return path.with_suffix(".csv")
+
+
+# For the experiments that read the user's data or a public download.
+WRITERS = {
+    "cnn_mnist": samples.write_idx,
+    "cnn_fashion_mnist": samples.write_idx,
+    "cnn_folder": samples.write_image_folder,
+    "bp_table": lambda path: _csv(samples.labelled_rows(), path),
+    "lstm_classify": lambda path: _csv(samples.labelled_sequences(), path),
+}
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_it_runs_with_the_smoke_config(name, command, tmp_path):
+    data = f"--data.path {WRITERS[name](tmp_path / 'data')}" if name in WRITERS else ""
+    printed = command(f"train {name} --config smoke {data}")
+    run = tmp_path / "runs" / name / "version_0"
+    assert printed.out.endswith(f"Run: {run.relative_to(tmp_path)}\n") and "epoch 1 " in printed.out
+    assert printed.err == ""
+    assert all((run / file).is_file() for file in ("config.yaml", "checkpoints/best.ckpt", "checkpoints/last.ckpt"))
+    scores = [value for key, value in metrics(run).items() if key.startswith("test/")]
+    assert scores and all(map(math.isfinite, scores))
+
+
+def test_the_sine_is_continued_and_shown_in_tensorboard(command):
+    command("train lstm_sine --out run")
+    assert metrics("run")["test/rollout_rmse"] <= 0.05
+    assert metrics("run")["baseline/last_value/rmse"] == pytest.approx(2**0.5 * math.sin(math.pi / 100), rel=1e-3)
+    figures = {"point_by_point", "multi_sequence", "free_running"}
+    assert {file.stem for file in Path("run/figures").glob("*.png")} == figures
+    events = EventAccumulator("run").Reload()
+    curves = {"train/loss", "train/learning_rate", "train/gradient_norm", "val/loss", "test/rollout_rmse"}
+    assert curves <= set(events.Tags()["scalars"]) and "hp_metric" not in events.Tags()["scalars"]
+    assert set(events.Tags()["images"]) == figures
+    assert "_hparams_/session_start_info" in events.PluginTagToContent("hparams")
+
+
+def test_the_bp_network_reads_digits(command):
+    command("train bp_digits --out run")
+    assert metrics("run")["test/accuracy"] >= 0.97
+    assert metrics("run")["model/parameters"] == 65 * 100 + 101 * 10
+
+
+def test_a_short_run_still_has_curves(command):
+    command("train bp_digits --config smoke --out run")
+    assert {"train/loss", "train/gradient_norm"} <= set(EventAccumulator("run").Reload().Tags()["scalars"])
