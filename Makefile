@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 EXP ?= lstm_sine
 CONFIG_FLAG := $(if $(CONFIG),--config $(CONFIG))
 
-.PHONY: help train study test lint bench tensorboard
+.PHONY: help train study test lint bench gpu-check tensorboard
 
 help:  ## show this list
 	@sed -n 's/^\([a-z-]*\):.*## /make \1\t/p' Makefile | expand -t 18
@@ -26,6 +26,9 @@ lint: $(VENV)/.installed-dev  ## check style, types and the direction of imports
 
 bench: $(VENV)/.installed-dev  ## time against the peers: [NAME=cells], a file in benchmarks/
 	$(BIN)/python benchmarks/$(or $(NAME),cells).py $(ARGS)
+
+gpu-check: $(VENV)/.installed-dev  ## on a CUDA GPU: check the kernels and every experiment, then time them
+	$(BIN)/python benchmarks/gpu_check.py $(ARGS)
 
 tensorboard: $(VENV)/.installed  ## show every run in the browser
 	$(BIN)/tensorboard --logdir runs $(ARGS)

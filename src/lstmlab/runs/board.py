@@ -59,8 +59,10 @@ class Curves(Callback):
             self._log(trainer, {"train/loss": loss}, max(trainer.global_step - 1, 0))
 
     def mean_loss(self, trainer: Trainer, steps: int = 0) -> float:
-        """Over the last steps, or the epoch so far. Lightning hands it over divided by the batches it accumulates."""
-        return float(torch.stack(self.losses[-steps:]).mean()) * trainer.accumulate_grad_batches
+        """Over all ranks, and the last steps or the whole epoch. Lightning divides it by the batches it accumulates."""
+        return (
+            float(trainer.strategy.reduce(torch.stack(self.losses[-steps:]).mean())) * trainer.accumulate_grad_batches
+        )
 
     @staticmethod
     def _log(trainer: Trainer, values: dict[str, float], step: int) -> None:

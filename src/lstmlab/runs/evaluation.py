@@ -39,14 +39,14 @@ def evaluate(assembly: Assembly, folder: RunFolder, step: int, verbose: bool) ->
 
     board = Board(folder.path)
     board.log_result(assembly.settings, metrics, step)
-    _save(report, folder, board, step)
+    save_report(report, folder, board, step)
     board.finalize("success")
     folder.write_metrics(metrics)  # last, so that it marks a finished run
     if verbose:
         print_result(metrics, report.verdict, folder.path)
 
 
-def _save(report: Report, folder: RunFolder, board: Board, step: int) -> None:
+def save_report(report: Report, folder: RunFolder, board: Board, step: int) -> None:
     for name, figure in report.figures.items():
         board.experiment.add_image(name, save_figure(figure, folder.figures / f"{name}.png"), step, dataformats="HWC")
     for name, table in report.tables.items():

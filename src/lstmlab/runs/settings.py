@@ -37,6 +37,12 @@ def find(kind: str, name: str | Path) -> Path:
     return files[str(name)]
 
 
+def headline(file: Path) -> str:
+    """The comment on a YAML file's first line: its claim."""
+    first_line = file.read_text(encoding="utf-8-sig", errors="replace").partition("\n")[0]
+    return first_line.lstrip("# ") if first_line.startswith("#") else ""
+
+
 def read_yaml(path: Path) -> Settings:
     try:
         with path.open("rb") as file:

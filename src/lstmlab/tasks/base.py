@@ -75,16 +75,18 @@ class Task(LightningModule):
         return loss
 
     def validation_step(self, batch: Any, batch_idx: int) -> None:
-        if batch_idx == 0:
-            self._collected = []
         outputs = {name: values.cpu() for name, values in self.outputs(batch).items()}
         self._collected.append({name: v.float() if v.dtype in _HALVES else v for name, v in outputs.items()})
+
+    def on_test_start(self) -> None:
+        self._collected = []
 
     def test_step(self, batch: Any, batch_idx: int) -> None:
         self.validation_step(batch, batch_idx)
 
     def on_validation_epoch_end(self) -> None:
         self._log_scores("val")
+        self._collected = []
 
     def on_test_epoch_end(self) -> None:
         self._log_scores("test")
