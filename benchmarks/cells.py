@@ -59,7 +59,7 @@ GRID = [
     Shape(16, 30, 256, 256, 1),
     Shape(64, 100, 32, 256, 2),
 ]
-SMALL_GRID = [GRID[index] for index in (0, 5, 7, 10)]  # for the eager loops and JAX, which would take many minutes
+JAX_GRID = [GRID[index] for index in (0, 5, 7)]  # JAX compiles for every shape, which takes seconds
 CELLS_IN_A_RACE = 4
 
 
@@ -160,22 +160,25 @@ def cells(options):
 
 
 def loops(options):
-    def rows():
-        for cell in options.cells:
-            ratios = {"eager": [], "jax": []}
-            for shape in SMALL_GRID:
-                fused = shape.ours(cell)
-                runs = {"fused": training(fused, shape), "eager": training(shape.ours(cell, "reference"), shape)}
-                if find_spec("jax"):
-                    from cells_jax import jax_training
+    def eager(cell, shape):
+        runs = {backend: training(shape.ours(cell, backend), shape) for backend in ("fused", "reference")}
+        times = race(runs, options.seconds, rounds=2)
+        return times["reference"] / times["fused"]
 
-                    runs["jax"] = jax_training(fused, shape.input())
-                times = race(runs, options.seconds)
-                for peer in times.keys() - {"fused"}:
-                    ratios[peer].append(times[peer] / times["fused"])
-            yield cell, *(statistics.geometric_mean(values) if values else "no JAX" for values in ratios.values())
+    def jax(cell, shape):
+        from cells_jax import jax_training
 
-    table("Every cell: times as fast as its own loop", ["cell", "eager loop", "lax.scan"], rows())
+        fused = shape.ours(cell)
+        # One after the other, not in turns: torch's idle threads spin for a while, which would slow JAX down.
+        runs = jax_training(fused, shape.input()), training(fused, shape)
+        theirs, ours = (race({"run": run}, 2 * options.seconds)["run"] for run in runs)
+        return theirs / ours
+
+    def row(cell):
+        over_jax = statistics.geometric_mean(jax(cell, shape) for shape in JAX_GRID) if find_spec("jax") else "no JAX"
+        return cell, statistics.geometric_mean(eager(cell, shape) for shape in GRID), over_jax
+
+    table("Every cell: times as fast as its own loop", ["cell", "eager loop", "lax.scan"], map(row, options.cells))
 
 
 @torch.inference_mode()

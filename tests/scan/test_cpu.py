@@ -9,6 +9,7 @@ import sys
 
 import pytest
 import torch
+from llvmlite import binding
 from scan.agreement import assert_agrees, assert_close, results_and_gradients, with_backend
 
 from lstmlab import Recurrent
@@ -65,6 +66,8 @@ def test_it_compiles_for_arm(restart):
     restart()
     Recurrent("peephole", 2, 2).source()
     (kernels,) = backends._by_program.values()
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
     arm = Target("aarch64-unknown-linux-gnu", "generic", "+neon", lanes=4, registers=32)
     for part in (None, kernels.program):
         machine_code = build.compile_source(arm, build.llvm_source(arm, part))

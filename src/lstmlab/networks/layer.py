@@ -1,5 +1,7 @@
 """The weights of one cell, in one layer and one direction."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -45,7 +47,8 @@ class Layer(nn.Module):
 
     def weights(self) -> Values:
         """Every weight at the full shape that the step sees."""
-        weights = {name: getattr(self, name) for name in self.weight_names}
+        plain = self._parameters  # quicker than getattr, which is still needed for constants and parametrizations
+        weights: dict[str, Any] = {n: plain[n] if n in plain else getattr(self, n) for n in self.weight_names}
         for name in self.wired:
             index = getattr(self, f"{name}_wiring")
             zero_then_free = nn.functional.pad(weights[name], (1, 0))

@@ -124,7 +124,7 @@ class Recurrent(nn.Module):
         output_name, below = self.cell.states[0], self.cell.below
         values: list[Values] = []
         finals = []
-        for index, layer in enumerate(cast(Sequence[Layer], self.layers)):
+        for index, layer in enumerate(cast("Sequence[Layer]", self.layers)):
             depth, direction = divmod(index, self.directions)
             inputs = {"x": x, "below": values[-self.directions][below]} if depth and below else {"x": x}
             feeds_above = below and depth + 1 < self.num_layers

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Literal
 
 import torch
@@ -22,29 +23,29 @@ Backend = Literal["auto", "reference", "fused"]
 
 
 EMITTERS: dict[str, Callable[[Program], Kernels]] = {"cpu": CpuKernels}  # by device type
-PLAIN_TENSORS = Tensor, torch.nn.Parameter
 
 _by_step: dict[tuple, tuple[Kernels | str, Step]] = {}  # the kernels, or why there are none
 _by_program: dict[tuple[str, str], Kernels] = {}
 _warned: set[str] = set()
+_shape_of, _kind_of = attrgetter("shape"), attrgetter("__class__", "dtype", "device")
 
 
 def scan(
     step: Step, weights: Values, inputs: Values, states: Sequence[Tensor], reverse: bool, backend: Backend
 ) -> Scanned:
     """Runs a step over time; see `reference_scan`."""
-    device = states[0].device.type
-    if device != "meta" and torch.is_autocast_enabled(device):
+    if torch._C._is_any_autocast_enabled() and torch.is_autocast_enabled(device := states[0].device.type):
         # A state is a long sum, which half precision would ruin. Recurrence keeps the precision of its weights.
         dtype = next(iter(weights.values()), states[0]).dtype
         inputs, states = {name: x.to(dtype) for name, x in inputs.items()}, [state.to(dtype) for state in states]
         with torch.autocast(device, enabled=False):
             return scan(step, weights, inputs, states, reverse, backend)
-    if torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export():
+    exporting = torch.compiler.is_exporting()
+    if exporting and torch.onnx.is_in_onnx_export():
         from lstmlab.scan.exported import exported_scan  # imports much of torch's compiler
 
         return exported_scan(step, weights, inputs, states, reverse)
-    if backend == "reference" or torch.compiler.is_exporting() or torch.jit.is_tracing():
+    if backend == "reference" or exporting or torch.jit.is_tracing():
         return reference_scan(step, weights, inputs, states, reverse)
     if torch.compiler.is_compiling():  # already compiled, and opaque to torch.compile as nn.LSTM is
         return torch.compiler.disable(_scan)(step, weights, inputs, states, reverse, backend)
@@ -67,23 +68,15 @@ def _scan(
 
 def kernels_for(step: Step, weights: Values, inputs: Values, states: Sequence[Tensor]) -> Kernels:
     """The kernels for these tensors, compiled on first use. Raises Unsupported if there are none."""
-    x, width = inputs["x"], states[0].shape[1]
-    device = x.device
-    if weights and (dtype := next(iter(weights.values())).dtype) != x.dtype:
-        raise UserError(f"The input is {x.dtype} but the weights are {dtype}. Convert it with .to({dtype}).")
     if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
         raise Unsupported("the kernels support neither torch.func nor forward-mode derivatives")
-    for tensor in (*inputs.values(), *states, *weights.values()):
-        if tensor.dtype is not torch.float32:
-            raise Unsupported(f"the kernels compute in float32, not {tensor.dtype}")
-        if tensor.device != device or type(tensor) not in PLAIN_TENSORS:
-            raise Unsupported("the kernels take plain tensors on one device")
-    # The kernels trust the shapes, so these are part of the key and are checked with each new one.
-    shapes = tuple([weight.shape for weight in weights.values()])
-    key = type(step.cell), repr(vars(step.cell)), step.outputs, *inputs, *weights, shapes, x.shape[2], width, device
+    # The kernels trust all that this key holds, and `_compile` checks it.
+    sizes = inputs["x"].shape[2], states[0].shape[1], *map(_shape_of, weights.values())
+    kinds = map(_kind_of, (*inputs.values(), *states, *weights.values()))
+    key = type(step.cell), repr(vars(step.cell)), step.outputs, *inputs, *weights, *sizes, *kinds
     if (found := _by_step.get(key)) is None:
         try:
-            found = _by_step[key] = _compile(step, weights, inputs, width), step
+            found = _by_step[key] = _compile(step, weights, inputs, states), step
         except Unsupported as cause:
             found = _by_step[key] = str(cause), step
     kernels, _ = found  # the step is kept so that no other object can take an address printed in its key
@@ -101,8 +94,16 @@ def source(step: Step, weights: Values, inputs: int, width: int, emitted: bool) 
     return kernels.source() if emitted else str(kernels.program)
 
 
-def _compile(step: Step, weights: Values, inputs: Values, width: int) -> Kernels:
-    device = inputs["x"].device.type
+def _compile(step: Step, weights: Values, inputs: Values, states: Sequence[Tensor]) -> Kernels:
+    x, width = inputs["x"], states[0].shape[1]
+    if weights and (dtype := next(iter(weights.values())).dtype) != x.dtype:
+        raise UserError(f"The input is {x.dtype} but the weights are {dtype}. Convert it with .to({dtype}).")
+    for tensor in (*inputs.values(), *states, *weights.values()):
+        if tensor.dtype != torch.float32:
+            raise Unsupported(f"the kernels compute in float32, not {tensor.dtype}")
+        if tensor.device != x.device or type(tensor) not in (Tensor, torch.nn.Parameter):
+            raise Unsupported("the kernels take plain tensors on one device")
+    device = x.device.type
     if device not in EMITTERS:
         raise Unsupported(f"there are no kernels for {device} tensors")
     widths = {name: tensor.shape[2] for name, tensor in inputs.items()}

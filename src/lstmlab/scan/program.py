@@ -81,10 +81,17 @@ class Program:
 
     @cached_property
     def saved(self) -> list[Node]:
-        """What the backward pass remembers of each step, beside the states. It computes cheaper values again."""
-        costly = {node for node in self.forward if node.op in COSTLY} | {*self.maps, *self.computed_operands}
-        reached = in_order(self.gradients.values(), known=(costly | set(self.new_states)).__contains__)
-        needed = [node for node in reached if node in costly and node not in self.new_states]
+        """What the backward pass remembers of each step, beside the states.
+
+        Memory is dearer than arithmetic. So it remembers only what would take a product to compute again, and takes
+        that after the first costly function: a gate, and not the sum that went into it.
+        """
+        candidates, unsettled = {*self.maps, *self.computed_operands}, set(self.maps)
+        for node in self.forward:
+            if node not in self.new_states and node not in candidates and unsettled.intersection(node.args):
+                (candidates if node.op in COSTLY else unsettled).add(node)
+        reached = in_order(self.gradients.values(), known=(candidates | set(self.new_states)).__contains__)
+        needed = [node for node in reached if node in candidates and node not in self.new_states]
         return list(dict.fromkeys(self.computed_operands + needed))
 
     def weight_shapes(self, inputs: int, width: int) -> dict[str, tuple[int, ...]]:

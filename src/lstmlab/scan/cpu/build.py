@@ -68,8 +68,8 @@ def load(target: Target, program: Program) -> binding.ExecutionEngine:
 
 
 def target_machine(target: Target) -> binding.TargetMachine:
-    binding.initialize_all_targets()
-    binding.initialize_all_asmprinters()
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
     return binding.Target.from_triple(target.triple).create_target_machine(target.cpu, target.features, jit=True)
 
 

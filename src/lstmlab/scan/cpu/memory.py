@@ -1,20 +1,17 @@
 """Working memory that is used again, because fresh pages from the system cost as much as the arithmetic on them."""
 
 import threading
-import weakref
 from collections import deque
-from contextlib import suppress
 from functools import lru_cache
+from typing import ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 SMALL_TAPE = 2**19  # floats; below this the allocator recycles memory by itself
-LARGEST_SPARE = 2**26
 
 _thread = threading.local()
-_spare_tapes: deque[np.ndarray] = deque(maxlen=8)
 
 
 def scratch(floats: int) -> int:
@@ -35,19 +32,31 @@ def tape(floats: int) -> Tensor:
     """A tensor whose memory, once autograd lets go of it, serves a later tape."""
     if floats < SMALL_TAPE:
         return torch.empty(floats, dtype=torch.float32, device="cpu")
-    memory = _take_spare(floats + 16)
-    start = -memory.ctypes.data % 64 // 4  # on a cache line
-    view = memory[start : start + floats]
-    if len(memory) <= LARGEST_SPARE:
-        weakref.finalize(view, _spare_tapes.append, memory)
-    return torch.from_numpy(view)
+    memory = _take_spare(floats)
+    loan = memory[:floats].view(_Loan)
+    loan.memory = memory
+    return torch.from_numpy(loan)
+
+
+class _Loan(np.ndarray):
+    """Lives exactly as long as any tensor on its memory does."""
+
+    # Held by the class, because a module's names may be gone when the last loan ends at exit.
+    spares: ClassVar[deque[np.ndarray]] = deque(maxlen=8)
+    largest_spare = 2**26  # floats
+    memory: np.ndarray
+
+    def __del__(self) -> None:
+        if len(self.memory) <= self.largest_spare:
+            self.spares.append(self.memory)
 
 
 def _take_spare(floats: int) -> np.ndarray:
     """Spares that do not fit are dropped on the way, so that they never add to the peak."""
-    with suppress(IndexError):
-        while True:
-            memory = _spare_tapes.pop()
-            if floats <= len(memory) <= 4 * floats:
-                return memory
-    return np.empty(floats, np.float32)
+    try:
+        while not floats <= len(memory := _Loan.spares.pop()) <= 4 * floats:
+            pass
+    except IndexError:
+        memory = np.empty(floats + 16, np.float32)
+        memory = memory[-memory.ctypes.data % 64 // 4 :]  # from the start of a cache line
+    return memory

@@ -23,6 +23,7 @@ class Rows(NamedTuple):
     stride: Any
     add: Any = False  # a store adds to what is there
     padded: bool = True  # whole vectors may be touched at the end of a row
+    step: Any = None  # the distance to the same place a step later, if that is elsewhere
 
     def __add__(self, offset: Any) -> "Rows":
         return self._replace(start=self.start + offset)
@@ -40,7 +41,9 @@ class Array(NamedTuple):
     row: Int
 
     def at(self, t: Any, first: Int) -> Rows:
-        return Rows(self.address.as_pointer() + (self.step * t + self.row * first), self.row, padded=False)
+        return Rows(
+            self.address.as_pointer() + (self.step * t + self.row * first), self.row, padded=False, step=self.step
+        )
 
 
 class Pass:
@@ -92,8 +95,9 @@ class Pass:
                 row = self.layout.width_of(operand.node) + row
 
     def taped(self, t: Int) -> dict[Node, Rows]:
-        step = Rows(self.tape + t * self.sizes.record * self.rows * self.layout.tape_row, self.layout.tape_row)
-        return {node: step + offset for node, offset in self.layout.slot.items()}
+        step = self.sizes.record * self.rows * self.layout.tape_row
+        rows = Rows(self.tape + t * step, self.layout.tape_row, step=step)
+        return {node: rows + offset for node, offset in self.layout.slot.items()}
 
     def maps(self, step_in_chunk: Any) -> Rows:
         return Rows(
@@ -134,8 +138,13 @@ class Pass:
         """One sweep of per-unit arithmetic over the block. All loads come before any store, so the two may overlap."""
         code = self.code
         order = in_order((node for node, _ in wanted), known.__contains__)
+        # What the next step will touch for the first time is probably out in main memory.
+        fresh = [known[node] for node in order if node in known and (self.backward or node.op == "input")]
+        fresh = [rows for rows in fresh + [rows for _, rows in wanted] if rows.step is not None]
         for row in code.range(self.rows):
             for unit, tail in code.across(self.sizes.width):
+                for rows in fresh:
+                    (rows.locate(row, unit, tail)[0] + rows.step * (-1 if self.backward else 1)).prefetch()
                 values: dict[Node, Vector] = {}
                 for node in order:
                     if node in known:
