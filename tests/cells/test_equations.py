@@ -1,7 +1,9 @@
 """The reference loop against finite differences, published counts and the identities between the cells."""
 
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -10,6 +12,7 @@ from torch.testing import assert_close
 
 from lstmlab import Recurrent, UserError
 from lstmlab.cells import CIFG, GRU, LSTM, LSTM1997, NFG, RNN, SLSTM, Clockwork, MinGRU, MinLSTM
+from lstmlab.cells.catalog import CELLS
 
 INPUTS, WIDTH = 2, 6
 OPEN, SHUT = 1e3, -1e3
@@ -232,3 +235,11 @@ def test_the_catalog_needs_no_torch():
         "import sys; from lstmlab.cells.catalog import CELLS; assert len(CELLS) == 20 and 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_the_manual_lists_every_cell_and_its_examples_run():
+    page = (Path(__file__).parents[2] / "docs/cells.md").read_text(encoding="utf-8")
+    assert all(f"| `{name}` | `{entry.class_name}` |" in page for name, entry in CELLS.items())
+    names = {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
+    assert names["output"].shape == (100, 32, 64)

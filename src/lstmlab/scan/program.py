@@ -94,6 +94,12 @@ class Program:
         needed = [node for node in reached if node in candidates and node not in self.new_states]
         return list(dict.fromkeys(self.computed_operands + needed))
 
+    @cached_property
+    def needs_tape(self) -> bool:
+        """False if the backward pass reads no state and no saved value, as for a running sum."""
+        read = {*in_order(self.gradients.values()), *(o.node for product in self.products for o in product.operands)}
+        return not read.isdisjoint([*self.states, *self.saved, *self.new_states])
+
     def weight_shapes(self, inputs: int, width: int) -> dict[str, tuple[int, ...]]:
         shapes: dict[str, tuple[int, ...]] = {node.label: (width,) for node in self.vectors}
         for product in self.products:

@@ -47,7 +47,7 @@ class CpuKernels:
     ) -> tuple[list[Tensor], list[Tensor], Tape]:
         x, width = inputs[0], states[0].shape[1]
         steps, batch, features = x.shape
-        threads = torch.get_num_threads()
+        threads, record = torch.get_num_threads(), record and self.program.needs_tape
         plan = _plan(self, steps, batch, features, width, threads, record, False)
         outputs = [x.new_empty(steps, batch, width) for _ in self.program.outputs]
         final = [x.new_empty(batch, width) for _ in states]
@@ -69,7 +69,7 @@ class CpuKernels:
     ) -> list[Tensor | None]:
         program, x, (width, threads) = self.program, inputs[0], tape.note
         steps, batch, features = x.shape
-        plan = _plan(self, steps, batch, features, width, threads, True, True)
+        plan = _plan(self, steps, batch, features, width, threads, program.needs_tape, True)
         d_inputs = [
             x.new_empty(tensor.shape) if node in program.gradients or (wants and node in program.multiplied) else None
             for node, tensor, wants in zip(program.inputs, inputs, wanted, strict=False)
