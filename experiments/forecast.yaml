@@ -11,7 +11,7 @@ model:
         strategy: direct
         # hidden_size is 32, 64 or 128, by the number of rows, unless it is set here.
     optimization:
-      learning_rate: 0.004
+      learning_rate: 0.008
       weight_decay: 0.05
 data:
   class_path: lstmlab.data.forecasting.ForecastTable

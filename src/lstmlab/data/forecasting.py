@@ -15,8 +15,8 @@ from lstmlab.forecasting.source import Reading, example_table, read_once
 from lstmlab.tables import SeriesTable, read_series
 
 SCORED_ORIGINS = 1000  # of each epoch's validation
-PASSES_PER_EPOCH = 0.6
-LEAST_STEPS, MOST_STEPS = 12, 1000  # in an epoch
+PASSES_PER_EPOCH = 0.3
+MOST_STEPS = 600  # in an epoch
 
 
 class Origins(Samples):
@@ -75,7 +75,8 @@ class ForecastTable(DataModule):
         split, training = plan.split, self._training_origins(plan.split.validation)
         large = int(np.searchsorted([2_000, 50_000], len(training)))
         self.batch_size = self.batch_size if self.sized else (32, 64, 128)[large]
-        self.steps = int(np.clip(PASSES_PER_EPOCH * len(training) / self.batch_size, LEAST_STEPS, MOST_STEPS))
+        least = np.clip(len(training) // 20, 8, 25)  # a small table takes more passes, or the network learns nothing
+        self.steps = int(np.clip(PASSES_PER_EPOCH * len(training) / self.batch_size, least, MOST_STEPS))
         self.facts = plan.facts() | {"hidden_size": (32, 64, 128)[large]}
         validation = self._held_out(split.validation, split.backtest)
         return Splits(training, validation, self._held_out(split.backtest, split.end))

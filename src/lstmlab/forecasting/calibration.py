@@ -8,7 +8,7 @@ COVERAGE = 0.9
 LEAST_SCORES = 30  # a step with fewer borrows those of its neighbours
 TRUSTS = np.linspace(0, 1, 11)
 PRIOR_TRUST = 0.35
-DRAWS = 3  # overlapping forecasts that span one horizon give a step about this many independent errors
+DRAWS = 2  # overlapping forecasts that span one horizon give a step about this many independent errors
 
 
 def choose_trust(missed: np.ndarray, correction: np.ndarray, scored: np.ndarray, independent: int) -> np.ndarray:
@@ -18,7 +18,8 @@ def choose_trust(missed: np.ndarray, correction: np.ndarray, scored: np.ndarray,
     independent forecasts, against a prior that favours little. A few lucky forecasts therefore earn little trust.
     """
     errors = np.array([(np.abs(missed - trust * correction) * scored).sum(axis=(0, 1)) for trust in TRUSTS]) + 1e-30
-    weights = np.exp(-independent * np.log(errors / errors.min(axis=0)) - TRUSTS[:, None] / PRIOR_TRUST)
+    prior = PRIOR_TRUST * len(missed) / (len(missed) + 100)  # on a short series a network seldom helps
+    weights = np.exp(-DRAWS * independent * np.log(errors / errors.min(axis=0)) - TRUSTS[:, None] / prior)
     return TRUSTS @ weights / weights.sum(axis=0)
 
 

@@ -35,13 +35,16 @@ class Columns:
         """[rows, columns] in the user's units, filled from the past."""
         columns = []
         for name in names:
-            filled, is_text = grid.filled(name), grid.frame[name].dtype == "category"
+            filled, dtype = grid.filled(name), grid.frame[name].dtype
+            is_text = isinstance(dtype, pd.CategoricalDtype)
             if name in self.categories:
-                labels = grid.frame[name].cat.categories.astype(str) if is_text else pd.Index([])
-                if not is_text:  # newer rows may happen to hold only the labels that look like numbers
+                if is_text:
+                    labels = [str(label) for label in dtype.categories]
+                else:  # newer rows may happen to hold only the labels that look like numbers
                     filled, numbers = pd.factorize(filled)
-                    labels = pd.Index([f"{number:.15g}" for number in numbers])
-                columns += [(filled == code) & (code >= 0) for code in labels.get_indexer(self.categories[name])]
+                    labels = [f"{number:.15g}" for number in numbers]
+                codes = {label: code for code, label in enumerate(labels)}
+                columns += [filled == codes.get(label, np.nan) for label in self.categories[name]]
             elif is_text:
                 raise UserError(f"Column {name!r} held numbers when the model was trained, but here it holds text.")
             else:

@@ -38,16 +38,14 @@ class Grid:
     def _numbers(self, name: str) -> np.ndarray:
         """Text comes as its categories' codes. Blanks are NaN."""
         column = self.frame[name]
-        if column.dtype == "category":
+        if isinstance(column.dtype, pd.CategoricalDtype):
             return np.where(column.array.codes < 0, np.nan, column.array.codes)
         return column.to_numpy(float)
 
 
 def lay_out(table: SeriesTable, horizon: int, keep: int | None = None) -> Grid:
     """`keep` leaves out all but that many of each series' newest rows."""
-    used = [*table.targets, *table.inputs, *table.known, *([table.id] if table.id else [])]
-    frame = table.frame if len(used) == table.frame.shape[1] else table.frame[list(dict.fromkeys(used))]
-    frame = table.calendar.regular(frame, table.id)
+    frame = table.calendar.regular(table.frame, table.id)
     codes = series_codes(frame, table.id)
     # Rows after a series' last target only hold inputs that are known ahead.
     has_target = np.flatnonzero(np.any([~np.isnan(frame[name].to_numpy()) for name in table.targets], axis=0))
@@ -70,7 +68,8 @@ def lay_out(table: SeriesTable, horizon: int, keep: int | None = None) -> Grid:
     else:
         rows = np.minimum(rows, last[series])
         coming = table.calendar.after(frame.index[last], horizon)
-        times = frame.index.append(coming)[np.where(future, len(frame) - 1 + np.cumsum(future), rows)]
+        order = np.where(future, len(rows) - 1 + np.cumsum(future), np.arange(len(rows)))
+        times = frame.index[rows].append(coming)[order]
     return Grid(table, frame, ids, rows, series, starts, starts + lengths - horizon, beginnings, times, future)
 
 

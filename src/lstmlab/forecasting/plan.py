@@ -68,7 +68,7 @@ class Plan:
 
     def linear_path(self, stage: Stage) -> dict[str, torch.Tensor]:
         """A LinearPath's weights, from the rows before validation, those before the backtest, or all."""
-        paths = [search.path(len(self.split.edges) + _EDGES[stage], self.window) for search in self.searches]
+        paths = [search.path(len(self.split.edges) + _EDGES[stage]) for search in self.searches]
         return {name: torch.tensor(np.stack([path[name] for path in paths]), dtype=torch.float32) for name in paths[0]}
 
     def facts(self) -> dict[str, Any]:
@@ -150,18 +150,19 @@ class Plan:
             raise UserError(f"{name!r} has negative values or only zeros. Leave out --transform {transform}.")
         tried = POWERS.values() if transform == "auto" else [POWERS[transform]]
         choices = list(dict.fromkeys(tuple(np.where(positive, power, 1.0).tolist()) for power in tried))
-        trials = {powers: self._trial(powers) for powers in choices}
+        trials = {powers: self._trial(powers, alone=True) for powers in choices}
         # Many series share one model best as ratios. On one, a logarithm must earn its place: it magnifies trends.
         handicaps = 1 + (-0.05 if len(self.grid.ids) > 1 else 0.05) * (1 - np.array(choices)) ** 3
         errors = np.array([self._errors(trial) for trial in trials.values()]) * handicaps
         best = tuple(choices[index][target] for target, index in enumerate(errors.argmin(axis=0)))
-        return best, trials.get(best) or self._trial(best)
+        return best, trials[best] if self.panel.past.shape[1] == 1 else self._trial(best, alone=False)
 
-    def _trial(self, powers: tuple[float, ...]) -> _Trial:
+    def _trial(self, powers: tuple[float, ...], alone: bool) -> _Trial:
+        """`alone` forecasts each target from its own past, which is much quicker and enough to judge a transform."""
         scaling = fit_scaling(self.panel, self.scaled_on, powers)
         scaled = self.panel.scaled(Scaling(**scaling))
         searches = [
-            Search(scaled, target, self.window, self.horizon, self.seasons, self.split.edges)
+            Search(scaled, target, self.window, self.horizon, self.seasons, self.split.edges, alone)
             for target in range(len(powers))
         ]
         return _Trial(scaling, scaled, searches)

@@ -30,18 +30,22 @@ class Fold:
 class Search:
     """The linear path of one target, in scaled units."""
 
-    def __init__(self, panel: Panel, target: int, span: int, horizon: int, seasons: list[int], edges: list[float]):
-        self.panel, self.target, self.span, self.horizon, self.edges = panel, target, span, horizon, edges
+    def __init__(
+        self, panel: Panel, target: int, window: int, horizon: int, seasons: list[int], edges: list[float], alone: bool
+    ) -> None:
+        self.panel, self.target, self.window, self.horizon, self.edges = panel, target, window, horizon, edges
         self.season = max(seasons, default=1)
         self.values = np.ascontiguousarray(panel.past[:, target])
         self.others = np.delete(np.arange(panel.past.shape[1]), target)
+        self.other_lags = 0 if alone else other_lags(panel, window, horizon)
         self.variants = effect_variants(panel)
         self.seen = [panel.origins(0, edge) for edge in edges]
         self.effects = [self._effects(rows) for rows in self.seen]
         self._kept = (0, 0), self.values  # the latest result of `_rest`
         self.weights = self._series_weights()
-        recipes: list[Smoother | Ridge] = [*smoothers(seasons, span), *self._ridges(seasons)]
-        self.candidates: list[Member] = list(product(range(len(self.variants)), recipes))
+        recipes: list[Smoother | Ridge] = [*smoothers(seasons, window), *self._ridges(seasons)]
+        # Effects come first, so that they win a tie: an input that has only just begun to vary is then used.
+        self.candidates: list[Member] = list(product(reversed(range(len(self.variants))), recipes))
         self.folds = [self._score(edge) for edge in range(len(edges) - 1)]
 
     def members(self, edge: int) -> Counter[int]:
@@ -62,11 +66,11 @@ class Search:
         rows = np.concatenate([fold.rows for fold in self.folds[:edge]])
         return rows, self.values[rows] + np.concatenate([fold.errors[members].mean(0) for fold in self.folds[:edge]])
 
-    def path(self, edge: int, window: int) -> dict[str, np.ndarray]:
+    def path(self, edge: int) -> dict[str, np.ndarray]:
         """The ensemble summed into this target's slice of a LinearPath's weights."""
         members, horizon = self.members(edge), self.horizon
-        own, share = np.zeros((len(self.variants), window, horizon)), np.zeros(len(self.variants))
-        others, bias = np.zeros((other_lags(self.panel, window, horizon), self.panel.past.shape[1], horizon)), 0.0
+        own, share = np.zeros((len(self.variants), self.window, horizon)), np.zeros(len(self.variants))
+        others, bias = np.zeros((self.other_lags, self.panel.past.shape[1], horizon)), 0.0
         order = sorted(members)
         for index, fit in zip(
             order, self._fit([self.candidates[i] for i in order], edge, np.arange(horizon)), strict=True
@@ -84,11 +88,11 @@ class Search:
     def _ridges(self, seasons: list[int]) -> Iterator[Ridge]:
         wanted = {2, 8, self.horizon, 3 * self.horizon, *(k * m + 1 for m in seasons for k in (1, 2))}
         longer = np.inf
-        for lags in sorted((lags for lags in wanted if 2 <= lags <= min(self.span, MAX_LAGS)), reverse=True):
+        for lags in sorted((lags for lags in wanted if 2 <= lags <= min(self.window, MAX_LAGS)), reverse=True):
             if (lags > longer / 1.4 and lags - 1 not in seasons) or len(self._fit_origins(0, lags)) < max(8, lags / 2):
                 continue
             longer = lags
-            extras = sorted({0, min(lags, other_lags(self.panel, self.span, self.horizon))})
+            extras = sorted({0, min(lags, self.other_lags)})
             for extra, difference, penalty in product(extras, [0, 1, *(m for m in seasons if m < lags)], PENALTIES):
                 yield Ridge(lags, extra, difference, penalty)
 
@@ -110,7 +114,7 @@ class Search:
 
         for (variant, lags, extra), group in groupby(members, design):
             recipes = [recipe for _, recipe in group]
-            yield from (recipe.filter(self.span, steps) for recipe in recipes if isinstance(recipe, Smoother))
+            yield from (recipe.filter(self.window, steps) for recipe in recipes if isinstance(recipe, Smoother))
             if lags:
                 origins, rest = self._fit_origins(edge, lags), self._rest(edge, variant)
                 before = self.panel.rows_before(origins, lags)[:, ::-1]
@@ -126,8 +130,8 @@ class Search:
         origins = spread(panel.origins(self.edges[edge], self.edges[edge + 1], history=2), count)
         steps = np.unique(np.linspace(0, self.horizon - 1, SCORED_STEPS).round().astype(int))
         after, scored = panel.outcome(origins, steps, self.edges[edge + 1])
-        before = panel.rows_before(origins, self.span, self.season)[:, ::-1]
-        others = panel.past.take(before[:, : other_lags(panel, self.span, self.horizon)], 0)[..., self.others]
+        before = panel.rows_before(origins, self.window, self.season)[:, ::-1]
+        others = panel.past.take(before[:, : self.other_lags], 0)[..., self.others]
         others = others.reshape(len(origins), others.shape[1] * others.shape[2])
         rests = (self._rest(edge, variant) for variant in range(len(self.variants)))
         windows, keep = [(rest[before].astype(float), rest[after]) for rest in rests], scored[..., self.target]

@@ -17,8 +17,11 @@ def find_seasons(series: list[np.ndarray], suggested: list[int]) -> list[int]:
     own = _deepest(depth[:searched], below=depth[seasons].min(initial=1) - 0.35)
     if own is None:
         return seasons
-    multiple = _deepest(_depth(change[::own]), below=0.85) if depth[own] > 0.01 else None  # as a week is to a day
-    return [own, own * multiple] if multiple else [own]
+    # What was found may be the day or the week.
+    if depth[own] > 0.01 and (multiple := _deepest(_depth(change[::own]), below=0.85)):
+        return [own, own * multiple]
+    part = _deepest(depth[: own // 2 + 2], below=0.5)
+    return [part, own] if part and own % part == 0 else [own]
 
 
 def _variogram(series: list[np.ndarray], lags: int) -> np.ndarray:

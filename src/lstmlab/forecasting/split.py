@@ -35,8 +35,9 @@ def split_rows(grid: Grid, horizon: int) -> Split:
     clock = np.searchsorted(distinct, times).astype(np.int32)
     end = len(distinct)
     validation, backtest = np.quantile(clock[past], [1 - 2 * HELD_OUT, 1 - HELD_OUT]).astype(int).tolist()
-    backtest = min(backtest, end - horizon)
-    validation = min(validation, backtest - horizon)
+    least = max(horizon, LEAST_HISTORY)
+    backtest = min(max(backtest, least + horizon), end - horizon)
+    validation = min(max(validation, least), backtest - horizon)
     # A series that starts this late has no rows to take its scale from, so it joins only the final fit.
     early_rows = np.bincount(grid.series[past & (clock < backtest)], minlength=len(grid.ids))
     clock[(early_rows < LEAST_HISTORY)[grid.series]] = end

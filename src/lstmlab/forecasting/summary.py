@@ -12,7 +12,7 @@ from lstmlab.networks.forecaster import Forecaster
 from lstmlab.plots.forecast import Band, Course, plot_forecast
 
 BACKTEST_ORIGINS = 2000
-SHOWN_SERIES, SHOWN_BACKTESTS = 4, 5
+SHOWN_SERIES, SHOWN_BACKTESTS = 4, 3
 
 
 def backtest(forecaster: Forecaster, plan: Plan) -> Backtest:

@@ -99,5 +99,5 @@ def _beside(like: Tensor, *parts: Tensor) -> Tensor:
 
 
 def _squash(x: Tensor) -> Tensor:
-    """Nearly x for small values and logarithmic for large ones, so that an outlier does not swamp the rest."""
-    return x.sign() * 2 * (x.abs() / 2).log1p()
+    """Nearly x for small values and its root for large ones, so that an outlier does not swamp the rest."""
+    return x * (1 + x.abs() / 2).rsqrt()

@@ -42,14 +42,16 @@ def plot_forecast(courses: list[Course], errors: dict[str, np.ndarray]) -> Figur
         if not row:
             axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, borderaxespad=0)
 
-    axes = figure.add_subplot(cells[0, 1])
+    axes = figure.add_subplot(cells[:2, 1])
     styles = [(MODEL, "-"), (TRUTH, "--"), (BASELINE, "-"), (BASELINE, ":")]
     for (name, by_step), (color, line) in zip(errors.items(), styles, strict=True):
-        marker = "o" if len(by_step) < 4 else None
-        axes.plot(np.arange(len(by_step)) + 1, by_step, line, color=color, marker=marker, label=name)
-    axes.set(title="Backtest error (MASE)", xlabel="steps ahead", ylim=(0, None))
+        marker, label = "o" if len(by_step) < 4 else None, f"{name}: {np.nanmean(by_step):.3g}"
+        axes.plot(np.arange(len(by_step)) + 1, by_step, line, color=color, marker=marker, label=label)
+    peaks = sorted(np.nanmax(by_step) for by_step in errors.values())
+    top = 1.5 * min(peaks[-1], 1.5 * peaks[-2]) or 1  # a hopeless baseline may leave the panel; the legend needs room
+    axes.set(title="Backtest error (MASE)", xlabel="steps ahead", ylim=(0, top))
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
-    axes.legend()
+    axes.legend(loc="upper left", frameon=True, edgecolor="none", framealpha=0.9)
     return figure
 
 

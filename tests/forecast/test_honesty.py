@@ -1,0 +1,139 @@
+"""The backtest sees no future, and the verdict claims no more than it shows."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from lstmlab.forecasting.backtest import Backtest
+from lstmlab.forecasting.calibration import choose_trust, conformal_widths
+from lstmlab.forecasting.plan import Plan
+from lstmlab.forecasting.summary import backtest
+from lstmlab.tables import read_series
+
+
+def linear_backtest(frame, horizon):
+    """The backtest of the linear path alone, which needs no trainer."""
+    from lstmlab.networks.forecaster import Forecaster
+
+    plan = Plan(read_series(frame, "y"), horizon)
+    names = ("window", "horizon", "seasons", "sizes", "scaling", "noise_floor")
+    forecaster = Forecaster(*map(plan.facts().get, names), hidden_size=4)
+    forecaster.linear.load_state_dict(plan.linear_path("backtest"))
+    return backtest(forecaster, plan)
+
+
+def test_rows_after_an_origin_change_neither_its_forecast_nor_the_fit(fit, weekly):
+    random = np.random.default_rng(1)
+    frame = weekly.assign(x=random.normal(size=300), sky=random.choice(["sun", "rain"], 300))
+    frame.iloc[250:254, :2] = np.nan  # a gap that reaches the backtest's first origin, row 254
+    changed = frame.copy()
+    changed.iloc[254:, :2] = changed.iloc[254:, :2] * -7 + 100
+    changed.iloc[254:, 2] = "hail"
+    before, after = (fit(table, inputs=["x", "sky"]) for table in (frame, changed))
+
+    assert before.facts["scaling"] == after.facts["scaling"]
+    assert before.facts["encoding"] == after.facts["encoding"]
+    torch.testing.assert_close(
+        before.model.backtested.state_dict(), after.model.backtested.state_dict(), rtol=0, atol=0
+    )
+    first, second = (backtest(run.model.backtested, run.data().plan) for run in (before, after))
+    assert first.origins[0] == 254
+    for name in first.forecasts:
+        np.testing.assert_array_equal(first.forecasts[name][0], second.forecasts[name][0])
+    np.testing.assert_array_equal(first.upper[0], second.upper[0])
+    assert not np.allclose(first.forecasts["test"][1], second.forecasts["test"][1])
+
+
+def test_one_cut_in_time_divides_every_series(weekly):
+    frame = pd.concat(
+        [weekly.assign(shop="old"), weekly.iloc[:280].assign(shop="closed"), weekly.iloc[200:].assign(shop="new")]
+    )
+    plan = Plan(read_series(frame, "y", id="shop"), 7)
+    trained, tested = (
+        plan.grid.times[plan.panel.origins(*span)]
+        for span in ((0, plan.split.backtest), (plan.split.backtest, plan.split.end))
+    )
+    assert trained.max() < tested.min()
+
+
+def test_the_delivered_model_learns_from_the_newest_rows(fit, daily):
+    """An input starts to matter only in the backtest's rows."""
+    random = np.random.default_rng(0)
+    promotion = (random.random(406) < 0.3) * (np.arange(406) >= 350) * 1.0
+    sales = 20 + 10 * promotion + random.normal(0, 0.5, 406)
+    run = fit(daily(np.r_[sales[:400], [np.nan] * 6], promotion=promotion), known="promotion")
+    forecast = pd.read_csv(run.path / "forecast.csv")["forecast"]
+    assert promotion[400:].any()
+    np.testing.assert_allclose(forecast, 20 + 10 * promotion[400:], atol=3)
+
+
+@pytest.mark.parametrize(("start", "slope"), [(5, 2), (101, -1), (1e9, 0.5)])
+def test_a_ramp_continues(fit, daily, start, slope):
+    ramp = start + slope * np.arange(400.0)
+    run = fit(daily(ramp[:100]), horizon=10)
+    for end in (100, 390):
+        np.testing.assert_allclose(
+            run.predict(daily(ramp[:end]))["forecast"], ramp[end : end + 10], rtol=0, atol=0.05 * abs(slope)
+        )
+
+
+def test_a_random_walk_is_no_better_than_the_last_value(fit, daily):
+    run = fit(daily(100 + np.random.default_rng(0).normal(size=600).cumsum()), epochs=None)
+    verdict = (run.path / "verdict.txt").read_text()
+    assert "no better than the last value" in verdict
+    assert "LSTM helped" not in verdict
+
+
+def test_luck_rarely_passes_for_skill(daily):
+    walks = (np.random.default_rng(seed).normal(size=120 + 20 * seed).cumsum() for seed in range(20))
+    verdicts = [linear_backtest(daily(walk), horizon=10).verdict("LSTM") for walk in walks]
+    assert sum("no better than the last value" in verdict for verdict in verdicts) >= 19
+
+
+def test_the_lstm_gets_credit_for_what_is_not_linear(fit):
+    values = [0.3]
+    for _ in range(1200):
+        values.append(3.9 * values[-1] * (1 - values[-1]))
+    run = fit(pd.DataFrame({"y": values}), horizon=1, epochs=None)
+    assert run.metrics["test/mae"] < 0.5 * run.metrics["baseline/linear/mae"]
+    assert "LSTM helped" in (run.path / "verdict.txt").read_text()
+
+
+def test_baselines_and_scores_match_a_hand_calculation(weekly, weekly_run):
+    y, first = weekly["y"].to_numpy(), 254
+    pairs = [(origin, row) for origin in range(first, 300) for row in range(origin, min(origin + 7, 300))]
+    last = np.array([y[row] - y[origin - 1] for origin, row in pairs])
+    seasonal = np.abs([y[row] - y[row - 7] for _, row in pairs])
+    metrics = weekly_run.metrics
+    assert metrics["baseline/last_value/mae"] == pytest.approx(np.abs(last).mean())
+    assert metrics["baseline/last_value/rmse"] == pytest.approx(np.sqrt(np.square(last).mean()))
+    assert metrics["baseline/seasonal_naive/mase"] == pytest.approx(
+        seasonal.mean() / np.abs(y[7:first] - y[: first - 7]).mean()
+    )
+    assert metrics["test/mae"] < 0.85 * seasonal.mean()
+    assert 0.8 < metrics["test/coverage"] < 0.98
+
+
+def test_a_filled_target_is_never_scored(daily):
+    values = np.arange(200.0) % 2
+    values[180:190] = np.nan
+    result = linear_backtest(daily(values), horizon=1)
+    assert isinstance(result, Backtest)
+    assert not set(result.origins) & set(range(180, 190))
+    assert result.scored.sum() == 200 - result.origins[0] - 10
+
+
+def test_intervals_cover_each_step():
+    random, growth = np.random.default_rng(0), np.arange(1, 6)[:, None]
+    seen, unseen = np.abs(random.standard_t(4, (2, 3000, 5, 1))) * growth
+    widths = conformal_widths(seen, np.ones(seen.shape, bool), independent=3000)
+    np.testing.assert_allclose((unseen <= widths).mean(axis=0), 0.9, atol=0.02)
+
+
+def test_trust_follows_the_evidence():
+    signal, noise = np.random.default_rng(0).normal(size=(2, 500, 4, 1))
+    scored = np.ones(signal.shape, bool)
+    assert choose_trust(signal + 0.3 * noise, signal, scored, independent=500) > 0.9
+    assert choose_trust(signal, noise, scored, independent=500) < 0.1
+    assert choose_trust(signal + noise, signal, scored, independent=2) < 0.5
