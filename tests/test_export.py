@@ -1,0 +1,166 @@
+import json
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch import nn
+
+import lstmlab
+from lstmlab.cells import CELLS
+from lstmlab.cli.main import main
+from lstmlab.errors import UserError
+
+onnxruntime = pytest.importorskip("onnxruntime")
+
+from lstmlab.runs.export import convert, export  # noqa: E402
+from lstmlab.runs.export_graphs import Graph  # noqa: E402
+
+RANDOM = np.random.default_rng(0)
+
+
+class Exported:
+    def __init__(self, folder, experiment, *flags):
+        assert main(["train", *experiment.split(), *map(str, flags), "--out", str(folder / "run")]) == 0
+        assert main(["export", str(folder / "run"), "--output", str(folder / "model.onnx")]) == 0
+        self.run, self.session = lstmlab.load(folder / "run"), onnxruntime.InferenceSession(folder / "model.onnx")
+        stored = self.session.get_modelmeta().custom_metadata_map
+        self.metadata = {name: json.loads(value) for name, value in stored.items()}
+
+    def __call__(self, **inputs):
+        return self.session.run(None, inputs)
+
+    def assert_classifies_alike(self, source, **inputs):
+        ours = self.run.predict(source)[[f"p({name})" for name in self.metadata["classes"]]]
+        np.testing.assert_allclose(self(**inputs)[0], ours, atol=1e-5)
+
+
+def test_every_cell_takes_any_batch_and_length():
+    """All in one graph, because each export has a fixed cost."""
+    torch.manual_seed(0)
+    options = {"depth_gated": {"num_layers": 2}, "gru": {"bidirectional": True}}
+    layers = [lstmlab.Recurrent(c, 3, 8, batch_first=True, backend="reference", **options.get(c, {})) for c in CELLS]
+    examples = {"x": torch.randn(2, 5, 3), "lengths": torch.tensor([5, 3])}
+    graph = Graph(
+        nn.ModuleList(layers), lambda x, n: [layer(x, None, n)[0] for layer in layers], examples, [*CELLS], {}, ["x"]
+    )
+    content = convert(graph)
+    assert len(content) < 300_000 and b"lstmlab/cells" not in content
+    session = onnxruntime.InferenceSession(content)
+    for lengths in map(torch.tensor, ([1], [100, 1, 77])):
+        x = torch.randn(len(lengths), int(lengths.max()), 3)
+        answers = session.run(None, {"x": x.numpy(), "lengths": lengths.numpy()})
+        for cell, theirs, ours in zip(CELLS, answers, graph(x, lengths), strict=True):
+            np.testing.assert_allclose(theirs, ours.detach(), atol=1e-4, rtol=1e-4, err_msg=cell)
+
+
+@pytest.mark.parametrize("experiment", ["cnn_digits --model.net.widths [4]", "lstm_digits"])
+def test_image_classifiers(tmp_path, experiment):
+    model, images = Exported(tmp_path, f"{experiment} --config smoke"), RANDOM.random((5, 1, 8, 8), np.float32)
+    model.assert_classifies_alike(images, images=images)
+
+
+def test_table_and_sequence_classifiers_take_the_users_units_and_blanks(tmp_path):
+    ids = np.repeat(np.arange(40), 3)
+    frame = pd.DataFrame({"id": ids, "size": RANDOM.normal(500, 90, 120), "kind": RANDOM.choice(["a", "b"], 120)})
+    frame.assign(label=np.where(ids % 2, "cat", "dog")).to_csv(tmp_path / "a.csv", index=False)
+    new = pd.DataFrame({"id": [1, 1, 1, 2], "size": [400, np.nan, 650, 500], "kind": list("abba")})
+    rows = np.column_stack([new["size"], new.kind == "a", new.kind == "b"]).astype(np.float32)
+    flags = "--config", "smoke", "--data.path", tmp_path / "a.csv", "--data.features", "[size, kind]"
+
+    table = Exported(tmp_path / "table", "bp_table", *flags)
+    assert table.metadata == {"classes": ["cat", "dog"], "columns": ["size", "kind=a", "kind=b"]}
+    table.assert_classifies_alike(new, rows=rows)
+    sequences = Exported(tmp_path / "sequences", "lstm_classify", *flags)
+    sequences.assert_classifies_alike(new, sequences=rows[[[0, 1, 2], [3, 0, 0]]], lengths=np.array([3, 1]))
+
+
+def test_next_step_forecaster(tmp_path):
+    model = Exported(tmp_path, "lstm_stock --config smoke --model.optimization.learning_rate 0.1")
+    frame = model.run.data().frame
+    (row,) = model(rows=frame.to_numpy(np.float32)[None, -50:])
+    np.testing.assert_allclose(row, model.run.predict(frame)[model.metadata["columns"]][:1], rtol=1e-5)
+    assert not np.allclose(row, frame[-1:], rtol=1e-4)
+
+
+def assert_forecasts_alike(model, table, **inputs):
+    ours = model.run.predict(table)
+    for name, answer in zip(["forecast", "lower", "upper"], model(**inputs), strict=True):
+        np.testing.assert_allclose(answer.transpose(0, 2, 1).ravel(), ours[name], rtol=1e-4)
+
+
+def test_forecaster_of_several_series_with_known_inputs(tmp_path):
+    days = pd.date_range("2024-01-01", periods=154)
+    offer = RANDOM.random((2, 154)) < 0.3
+    sales = np.array([[1e3], [1e6]]) * (5 + days.day_of_week.to_numpy() % 6 + 2 * offer + RANDOM.random((2, 154)))
+    sales[:, -4:] = np.nan
+    table = pd.DataFrame({"day": np.tile(days, 2), "shop": np.repeat(["a", "b"], 154), "sales": sales.ravel()})
+    table["offer"] = np.where(offer.ravel(), "yes", "no")
+    table.to_csv(tmp_path / "a.csv", index=False)
+    flags = "--data.file", tmp_path / "a.csv", "--data.reading", "{target: sales, known: offer, id: shop}"
+    model = Exported(tmp_path, "forecast --data.horizon 4 --data.window 21 --trainer.max_epochs 2", *flags)
+    assert (model.metadata["known"], model.metadata["series"]) == (["offer=no", "offer=yes"], ["a", "b"])
+    assert_forecasts_alike(
+        model,
+        table,
+        past=sales[:, -25:-4, None],
+        known=np.stack([~offer, offer], -1)[:, -25:].astype(float),
+        time=np.tile(days[-25:].to_numpy().astype("M8[s]").astype(np.int64), (2, 1)),
+        series=np.array([0, 1]),
+    )
+
+
+def test_recursive_forecaster_of_growing_monthly_values(tmp_path):
+    months = pd.date_range("2000-01-31", periods=122, freq="ME")
+    values = np.exp(np.arange(120) / 30 + np.sin(np.arange(120) * np.pi / 6) / 4 + RANDOM.normal(0, 0.03, 120))
+    table = pd.DataFrame({"month": months[:120], "y": values})
+    table.to_csv(tmp_path / "a.csv", index=False)
+    flags = "--data.file", tmp_path / "a.csv", "--data.reading", "{target: y}", "--model.net.strategy", "recursive"
+    model = Exported(tmp_path, "forecast --data.horizon 2 --data.window 24 --trainer.max_epochs 2", *flags)
+    assert model.metadata["time_unit"] == "months"
+    time = months[-26:].to_numpy().astype("M8[M]").astype(np.int64)
+    assert_forecasts_alike(model, table, past=values[None, -24:, None], time=time[None])
+
+
+OWN_DATA = """
+import torch
+from lstmlab.data.base import DataModule, Rows, Splits
+
+class Points(DataModule):
+    def split(self):
+        self.facts = {"classes": ["a", "b"], "num_classes": 2, "input_size": 6}
+        return Splits(*[Rows(torch.randn(4, 2, 3), torch.arange(4) % 2)] * 3)
+"""
+
+
+def test_a_classifier_of_the_users_own_data_takes_its_shapes_from_a_batch(command, tmp_path):
+    (tmp_path / "own_points.py").write_text(OWN_DATA)
+    model = Exported(tmp_path, "bp_digits --config smoke", "--data", "{class_path: own_points.Points, init_args: {}}")
+    x = torch.randn(7, 2, 3)
+    np.testing.assert_allclose(model(input_0=x.numpy())[0], model.run.model(x).softmax(-1).detach(), atol=1e-6)
+
+
+def test_a_file_that_answers_differently_is_not_written(tmp_path, monkeypatch):
+    noisy = Graph(nn.Identity(), lambda x: [x + torch.randn_like(x)], {"x": torch.ones(2, 3)}, ["y"], {})
+    monkeypatch.setattr("lstmlab.runs.export.graph_of", lambda run: noisy)
+    with pytest.raises(UserError, match="nothing was written"):
+        export(None, tmp_path / "model.onnx")
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_network_that_cannot_be_exported_gets_a_message():
+    with pytest.raises(UserError, match="cannot be written as ONNX"):
+        convert(Graph(nn.Identity(), lambda x: [x if x.sum() > 0 else -x], {"x": torch.ones(2, 3)}, ["y"], {}))
+
+
+def test_mistakes_are_named_and_overwrite_nothing(tmp_path, capsys, monkeypatch):
+    run = str(tmp_path)
+    assert main(["train", "lstm_text", "--config", "smoke", "--model.net.hidden_size", "4", "--out", run]) == 0
+    assert main(["export", run]) == 2
+    assert "forecasters and classifiers" in capsys.readouterr().err
+    assert main(["export", run, "--output", str(tmp_path / "config.yaml")]) == 2
+    assert "ends in .onnx" in capsys.readouterr().err
+    monkeypatch.setitem(sys.modules, "onnxscript", None)
+    assert main(["export", run]) == 2
+    assert "lstmlab[onnx]" in capsys.readouterr().err
