@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
 from lstmlab.errors import UserError
 from lstmlab.forecasting.columns import RECENT_ROWS, Columns
@@ -55,7 +56,8 @@ class Plan:
         self.window = window or self._window()
 
         self.scaled_on = before_backtest | (~grid.future & (clock == self.split.end))  # late series: all their rows
-        self.powers, (self.scaling, self.scaled, self.searches) = self._choose_transform(transform)
+        with _one_thread():
+            self.powers, (self.scaling, self.scaled, self.searches) = self._choose_transform(transform)
 
     def __str__(self) -> str:
         names = {power: name for name, power in POWERS.items()}
@@ -68,7 +70,8 @@ class Plan:
 
     def linear_path(self, stage: Stage) -> dict[str, torch.Tensor]:
         """A LinearPath's weights, from the rows before validation, those before the backtest, or all."""
-        paths = [search.path(len(self.split.edges) + _EDGES[stage]) for search in self.searches]
+        with _one_thread():
+            paths = [search.path(len(self.split.edges) + _EDGES[stage]) for search in self.searches]
         return {name: torch.tensor(np.stack([path[name] for path in paths]), dtype=torch.float32) for name in paths[0]}
 
     def facts(self) -> dict[str, Any]:
@@ -178,3 +181,8 @@ class Plan:
             miss, size = np.abs(decoded[:, 0, target].numpy() - truth[:, target]), np.abs(truth[:, target])
             errors.append(float((np.bincount(series, miss) / (np.bincount(series, size) + miss.mean() + 1e-30)).sum()))
         return errors
+
+
+def _one_thread() -> threadpool_limits:
+    """numpy and scipy each bring a pool of threads, and on these small matrices the two only fight."""
+    return threadpool_limits(1, user_api="blas")
