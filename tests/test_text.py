@@ -4,6 +4,7 @@ import random
 
 import pytest
 import torch
+from runs.test_many_processes import two_nodes
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.nn.functional import cross_entropy
 
@@ -113,6 +114,13 @@ def test_resuming_and_validating_mid_epoch_change_nothing_and_clipping_does(vers
     torch.testing.assert_close(last_weights(tmp_path / "resumed"), last_weights(tmp_path / "straight"), rtol=0, atol=0)
     clipped = train(verse, tmp_path / "clipped", f"{steady} 2 --trainer.gradient_clip_val 1e-12")
     assert clipped["test/loss"] > lstmlab.load(tmp_path / "straight").metrics["test/loss"] + 1
+
+
+def test_two_processes_with_unequal_shares_train_what_one_does(verse, tmp_path):
+    flags = "--model.net.dropout 0 --trainer.max_epochs 2 --trainer.limit_train_batches 5"
+    train(verse, tmp_path / "one", flags)
+    assert two_nodes(f"train lstm_text --data.path {verse} --out {tmp_path / 'two'} {SMALL} {flags}") == [0, 0]
+    torch.testing.assert_close(last_weights(tmp_path / "two"), last_weights(tmp_path / "one"), rtol=0, atol=1e-4)
 
 
 def test_the_vocabulary_knows_nothing_of_held_out_text(tmp_path):

@@ -67,5 +67,5 @@ def _mosaic(axes: Axes, tiles: np.ndarray, columns: int, signed: bool, title: st
     if picture.shape[2] == 3:
         picture = np.ma.masked_invalid(picture)
     axes.imshow(picture.clip(0, 1), _TILE_COLOURS[signed], vmin=0, vmax=1)
-    axes.set(title=title, xticks=[], yticks=[], facecolor="#cfdbe8", anchor="W")
+    axes.set(title=title, xticks=[], yticks=[], facecolor="#b9cfa4", anchor="W")
     axes.spines[:].set_visible(False)

@@ -15,7 +15,7 @@ from lstmlab.errors import UserError
 from lstmlab.plots import inspection_kernels as kernel_plots
 from lstmlab.plots import inspection_memory as memory_plots
 from lstmlab.runs.board import Board
-from lstmlab.runs.evaluation import save_report as save_report
+from lstmlab.runs.evaluation import save_report
 from lstmlab.runs.folder import RunFolder
 from lstmlab.runs.loading import Run
 from lstmlab.tasks.base import Report
