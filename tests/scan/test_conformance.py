@@ -1,5 +1,6 @@
 """One suite for every cell and every back end."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -17,13 +18,6 @@ from scan.agreement import (
 )
 
 from lstmlab import Recurrent
-
-DEVICES = ["cpu"]
-
-
-@pytest.fixture(params=DEVICES)
-def device(request):
-    return request.param
 
 
 @pytest.fixture(params=VARIANTS)
@@ -112,7 +106,24 @@ def test_inspected_values_and_their_gradients(make, device):
     assert_close(*gradients, GRADIENT_TOLERANCE)
 
 
+def test_mixed_precision_changes_nothing(make, device):
+    """Even with the backward pass inside autocast, recurrence keeps the precision of its weights."""
+    layer, x = make(3, 6), torch.randn(3, 2, 3, device=device).bfloat16()
+    expected = results_and_gradients(layer, x.float())
+    with torch.autocast(device, torch.bfloat16):
+        results, gradients = results_and_gradients(layer, x)
+    assert_close([*results, *gradients[1:]], [*expected[0], *expected[1][1:]], OUTPUT_TOLERANCE)
+
+
+@pytest.mark.parametrize("width", [132, 261])
+def test_wide_layers(make, device, width):
+    """On CUDA the first takes two tiles in one launch, and the second a launch a step."""
+    assert_agrees(make(2, width), torch.randn(3, 18, 2, device=device))
+
+
 def test_calls_from_two_threads_agree(make, device):
+    if "TRITON_INTERPRET" in os.environ:
+        pytest.skip("Triton's interpreter takes one thread")
     layer = make(4, 33)
     batches = [torch.randn(30, batch, 4, device=device) for batch in (3, 8, 5, 16)]
     expected = [results_and_gradients(layer, x) for x in batches]

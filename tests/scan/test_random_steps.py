@@ -67,11 +67,12 @@ class RandomCell(Cell):
 
 
 @pytest.mark.parametrize("seed", range(24))
-def test_a_random_step_equals_autograd(seed):
+def test_a_random_step_equals_autograd(device, seed):
     draw = random.Random(seed)
     inputs, width, batch = draw.randint(1, 20), draw.randint(1, 40), draw.randint(1, 12)
-    layer = Recurrent(RandomCell(seed), inputs, width, backend="fused")
-    x, state = torch.randn(draw.randint(1, 6), batch, inputs), tuple(torch.randn(3, 1, batch, width))
+    layer = Recurrent(RandomCell(seed), inputs, width, backend="fused").to(device)
+    x = torch.randn(draw.randint(1, 6), batch, inputs).to(device)
+    state = tuple(torch.randn(3, 1, batch, width).to(device))
     results, gradients = results_and_gradients(layer, x, state)
     exact = results_and_gradients(
         with_backend(layer, "reference").double(), x.double(), tuple(s.double() for s in state)
@@ -94,9 +95,9 @@ def cell_of(function):
 
 
 @pytest.mark.parametrize("name", OPERATIONS)
-def test_each_operation(name):
+def test_each_operation(device, name):
     cell = cell_of(lambda w, x, h: OPERATIONS[name](w.a(x), w.b(x, h)))
-    assert_agrees(Recurrent(cell, 3, 19, backend="fused"), torch.randn(3, 7, 3))
+    assert_agrees(Recurrent(cell, 3, 19, backend="fused").to(device), torch.randn(3, 7, 3).to(device))
 
 
 @pytest.mark.parametrize(
@@ -109,17 +110,25 @@ def test_each_operation(name):
         pytest.param(lambda w, x, h: w.h(x, ReversedGradient.apply(h)).tanh(), id="a derivative of the user's own"),
     ],
 )
-def test_other_ways_to_write_a_step(function):
-    assert_agrees(Recurrent(cell_of(function), 5, 5, backend="fused"), torch.randn(4, 3, 5))
+def test_other_ways_to_write_a_step(device, function):
+    assert_agrees(Recurrent(cell_of(function), 5, 5, backend="fused").to(device), torch.randn(4, 3, 5).to(device))
+
+
+def test_equal_gradients_share_no_memory(device):
+    """Clipping changes each of them in place."""
+    layer = Recurrent(cell_of(lambda w, x, h: (w.a(x) + w.b(h)).tanh()), 3, 6, backend="fused").to(device)
+    layer(torch.randn(2, 2, 3).to(device))[0].sum().backward()
+    expected = [2 * parameter.grad for parameter in layer.parameters()]
+    assert_close([parameter.grad.mul_(2) for parameter in layer.parameters()], expected, 0)
 
 
 @pytest.mark.parametrize("function", [torch.exp, torch.sigmoid, torch.tanh, torch.log, torch.log1p, F.logsigmoid])
-def test_functions_are_accurate_everywhere(function):
+def test_functions_are_accurate_everywhere(device, function):
     magnitudes = torch.cat([torch.logspace(-30, 30, 2001), torch.linspace(0, 87, 2001)])
     special = torch.tensor([0, -1, torch.inf, -torch.inf, torch.nan])
     x = torch.cat([magnitudes, -magnitudes, special])
     x = x[(x.abs() <= 87) | (x.abs() > 110) | x.isnan()]  # between these, exp is subnormal or nearly overflows
     layer = Recurrent(cell_of(lambda w, x, h: function(x)), len(x), len(x), backend="fused")
-    torch.testing.assert_close(
-        layer(x[None])[0][0], function(x.double()).float(), rtol=1e-6, atol=1e-37, equal_nan=True
-    )
+    ours, exact = layer(x[None].to(device))[0][0].cpu(), function(x.double()).float()
+    tolerance = 1e-5 if device == "cuda" else 1e-6  # a GPU's exp rounds x / ln 2 first
+    torch.testing.assert_close(ours, exact, rtol=tolerance, atol=1e-37, equal_nan=True)

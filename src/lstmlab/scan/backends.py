@@ -14,6 +14,7 @@ from lstmlab.errors import UserError
 from lstmlab.scan.arithmetic import Unsupported
 from lstmlab.scan.cpu.kernels import CpuKernels
 from lstmlab.scan.fused import Kernels, fused_scan
+from lstmlab.scan.gpu.kernels import GpuKernels
 from lstmlab.scan.program import Program
 from lstmlab.scan.reference import reference_scan
 from lstmlab.scan.step import Scanned, Step
@@ -22,7 +23,8 @@ from lstmlab.scan.trace import trace
 Backend = Literal["auto", "reference", "fused"]
 
 
-EMITTERS: dict[str, Callable[[Program], Kernels]] = {"cpu": CpuKernels}  # by device type
+EMITTERS: dict[str, Callable[[Program], Kernels]] = {"cpu": CpuKernels, "cuda": GpuKernels}  # by device type
+UNPROVEN = {"cuda"}  # "auto" leaves these kernels alone until `make gpu-check` has passed on real hardware
 
 _by_step: dict[tuple, tuple[Kernels | str, Step]] = {}  # the kernels, or why there are none
 _by_program: dict[tuple[str, str], Kernels] = {}
@@ -58,6 +60,8 @@ def _scan(
     decline = _refuse if backend == "fused" else _warn
     try:
         kernels = kernels_for(step, weights, inputs, states)
+        if backend == "auto" and states[0].device.type in UNPROVEN:
+            raise Unsupported('its kernels are not yet proven on a GPU. They run on the CPU, or with backend="fused"')
     except Unsupported as cause:
         decline(step, str(cause))
     else:
@@ -68,7 +72,7 @@ def _scan(
 
 def kernels_for(step: Step, weights: Values, inputs: Values, states: Sequence[Tensor]) -> Kernels:
     """The kernels for these tensors, compiled on first use. Raises Unsupported if there are none."""
-    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+    if under_a_transform():
         raise Unsupported("the kernels support neither torch.func nor forward-mode derivatives")
     # The kernels trust all that this key holds, and `_compile` checks it.
     sizes = inputs["x"].shape[2], states[0].shape[1], *map(_shape_of, weights.values())
@@ -85,6 +89,15 @@ def kernels_for(step: Step, weights: Values, inputs: Values, states: Sequence[Te
     return kernels
 
 
+def under_a_transform() -> bool:
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def require_one_type(x: Tensor, weights: Values) -> None:
+    if weights and (dtype := next(iter(weights.values())).dtype) != x.dtype:
+        raise UserError(f"The input is {x.dtype} but the weights are {dtype}. Convert it with .to({dtype}).")
+
+
 def source(step: Step, weights: Values, inputs: int, width: int, emitted: bool) -> str:
     like = next(iter(weights.values()), torch.empty(0))
     try:
@@ -96,8 +109,7 @@ def source(step: Step, weights: Values, inputs: int, width: int, emitted: bool) 
 
 def _compile(step: Step, weights: Values, inputs: Values, states: Sequence[Tensor]) -> Kernels:
     x, width = inputs["x"], states[0].shape[1]
-    if weights and (dtype := next(iter(weights.values())).dtype) != x.dtype:
-        raise UserError(f"The input is {x.dtype} but the weights are {dtype}. Convert it with .to({dtype}).")
+    require_one_type(x, weights)
     for tensor in (*inputs.values(), *states, *weights.values()):
         if tensor.dtype != torch.float32:
             raise Unsupported(f"the kernels compute in float32, not {tensor.dtype}")
