@@ -10,6 +10,7 @@ from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 from lstmlab.cells.catalog import make_cell
 from lstmlab.cells.contract import Cell, Values
 from lstmlab.errors import UserError, unknown
+from lstmlab.networks.cudnn import builtin_for, run_stack
 from lstmlab.networks.layer import Layer
 from lstmlab.networks.lengths import Lengths, active_steps, packed_like
 from lstmlab.networks.torch_weights import cell_of, weights_of
@@ -25,6 +26,7 @@ class Recurrent(nn.Module):
     Args:
         cell: A name from `lstmlab list`, a Cell, or a Cell subclass.
         backend: "auto" runs fused kernels where it can and the reference loop elsewhere; "fused" insists on them.
+            On CUDA, "auto" runs cuDNN for the cells that it has and the reference loop for the others.
     """
 
     def __init__(
@@ -116,11 +118,16 @@ class Recurrent(nn.Module):
     ) -> tuple[Tensor, tuple[Tensor, ...], list[Values]]:
         x = self._time_major(input)
         initial = self._initial_states(x, hx, batched=input.dim() == 3)
-        padding = {}
+        padding, active = {}, None
         if lengths is not None:
             active = active_steps(x, lengths)
             x = torch.where(active, x, 0)  # a NaN in the padding would reach the weights' gradients
             padding["active"] = active.to(x.dtype).expand(-1, -1, self.hidden_size)
+        if self.backend == "auto" and not inspect and (builtin := builtin_for(self.cell, x)):
+            run = torch.compiler.disable(run_stack) if torch.compiler.is_compiling() else run_stack
+            weights = [cast(Layer, layer).weights() for layer in self.layers]
+            x, states = run(builtin, weights, x, initial, active, self.dropout * self.training, self.directions)
+            return self._like(input, x), states if input.dim() == 3 else tuple(s.squeeze(1) for s in states), []
         output_name, below = self.cell.states[0], self.cell.below
         values: list[Values] = []
         finals = []
