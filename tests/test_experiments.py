@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import samples
+from made_up_chorales import write_chorales
 from samples import metrics
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -23,6 +24,7 @@ WRITERS = {
     "cnn_folder": samples.write_image_folder,
     "bp_table": lambda path: _csv(samples.labelled_rows(), path),
     "lstm_classify": lambda path: _csv(samples.labelled_sequences(), path),
+    "lstm_jsb": lambda path: write_chorales(path.with_suffix(".mat")),
 }
 
 

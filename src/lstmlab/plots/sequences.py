@@ -1,0 +1,48 @@
+"""A network's answers beside their targets."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from lstmlab.plots.canvas import MODEL, TRUTH, house_style, new_figure
+
+_MOST_STEPS, _MOST_NAMES = 400, 24
+
+
+@house_style()
+def plot_answers(target: np.ndarray, answer: np.ndarray, names: list[str], across: str) -> Figure:
+    """Both are [steps, outputs]. One output is drawn as a line, several as a map of their probabilities."""
+    figure = new_figure(8, 3.6)
+    axes = figure.subplots()
+    target, answer = target[:_MOST_STEPS], answer[:_MOST_STEPS]
+    if len(names) == 1:
+        axes.plot(target, color=TRUTH, linewidth=2.4, alpha=0.5, label="target")
+        axes.plot(answer, color=MODEL, label="output")
+        axes.set_ylabel(names[0])
+    else:
+        image = axes.imshow(answer.T, cmap="Oranges", vmin=0, vmax=1, aspect="auto", origin="lower")
+        steps, outputs = target.nonzero()
+        axes.scatter(steps, outputs, color=TRUTH, s=6, label="target")
+        rows = range(0, len(names), -(-len(names) // _MOST_NAMES))
+        axes.set_yticks(rows, [names[row] for row in rows])
+        figure.colorbar(image, label="predicted probability")
+    axes.set_xlabel(across)
+    figure.legend(loc="outside upper right", ncols=2)
+    return figure
+
+
+@house_style()
+def plot_carriers(sentences: list[list[str]], units: list[int], state: np.ndarray, forget: np.ndarray) -> Figure:
+    """Some units over two sentences of equal length. `state` and `forget` are [sentences, words, units]."""
+    figure = new_figure(8, 1.3 + 1.1 * (len(units) + 1))
+    *rows, last = figure.subplots(len(units) + 1, sharex=True)
+    for number, (sentence, colour) in enumerate(zip(sentences, (TRUTH, MODEL), strict=True)):
+        style = {"color": colour, "marker": "o", "markersize": 3}
+        for place, axes in enumerate(rows):
+            axes.plot(state[number, :, place], **style)
+            axes.set_ylabel(f"state of\nunit {units[place]}")
+        last.plot(forget[number, :, 0], label=f"{' '.join(sentence[:2])} ...", **style)
+    last.set(ylabel=f"forget gate\nof unit {units[0]}", ylim=(-0.05, 1.05))
+    labels = [" / ".join(dict.fromkeys(words)) for words in zip(*sentences, strict=True)]
+    last.set_xticks(range(len(labels)), labels, rotation=45, horizontalalignment="right", rotation_mode="anchor")
+    figure.legend(loc="outside upper right", ncols=2)
+    return figure

@@ -1,0 +1,104 @@
+"""Giving the right output at the right steps of a sequence."""
+
+from typing import Any, Literal
+
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, one_hot
+
+from lstmlab.networks.sequence import SequenceNetwork
+from lstmlab.plots.sequences import plot_answers
+from lstmlab.tasks.base import Outputs, Report, Task
+from lstmlab.tasks.optimization import Optimization
+
+_TOLERANCE = 0.04  # within which a value is right, as in Hochreiter & Schmidhuber 1997
+
+
+class SequencePrediction(Task):
+    """A batch is (x, y, trained, asked), as `data.sequences.Sequences` gives it.
+
+    `loss` is summed over the outputs and averaged over the trained steps: squared error for values, and nats for a
+    symbol or for keys. `accuracy` is the share of asked steps that are right, and `perfect` the share of sequences
+    in which all are.
+
+    Args:
+        draw: Draw the answers to a test sequence. It takes as long as a small network's training.
+    """
+
+    net: SequenceNetwork
+
+    def __init__(
+        self,
+        net: SequenceNetwork,
+        kind: Literal["values", "symbol", "keys"],
+        outputs: list[str],
+        draw: bool = True,
+        optimization: Optimization | None = None,
+    ) -> None:
+        super().__init__(net, optimization)
+        self.kind, self.names, self.draw = kind, outputs, draw
+
+    def loss(self, batch: Any) -> Tensor:
+        x, y, trained, _ = batch
+        return self._losses(self.net(x, trained), y[trained]).mean()
+
+    def outputs(self, batch: Any) -> Outputs:
+        x, y, trained, asked = batch
+        answer, target = self.net(x, trained).float(), y[trained]
+        losses = torch.zeros_like(trained, dtype=answer.dtype).masked_scatter(trained, self._losses(answer, target))
+        wrong = trained.masked_scatter(trained, ~self._right(answer, target)) & asked
+        return {"loss": losses.sum(1), "trained": trained.sum(1), "wrong": wrong.sum(1), "asked": asked.sum(1)}
+
+    def scores(self, outputs: Outputs) -> dict[str, float]:
+        scores = {"loss": float(outputs["loss"].sum() / outputs["trained"].sum())}
+        if self.kind != "symbol":
+            scores["mse" if self.kind == "values" else "nll"] = scores["loss"]
+        if outputs["asked"].any():
+            scores["accuracy"] = 1 - int(outputs["wrong"].sum()) / int(outputs["asked"].sum())
+            scores["perfect"] = float((outputs["wrong"] == 0).double().mean())
+        return scores
+
+    def report(self, outputs: Outputs, data: Any) -> Report:
+        test = data.splits.test
+        targets = test.y[test.trained].cpu()
+        constant = torch.tensor(data.facts["prior"]).expand(len(targets), -1)
+        baseline = float(self._losses(constant, targets).mean())
+        report = Report(scores={"baseline/constant/loss": baseline})
+
+        x, y, trained, _ = (part.to(self.device) for part in test[torch.tensor([0])])
+        steps = trained[0].nonzero()[:, 0].numpy()
+        target, answer = self._spread(y[trained]).numpy(), self._readable(self.net(x, trained)).numpy()
+        if len(self.names) == 1:
+            report.tables["example"] = pd.DataFrame({"step": steps, "target": target[:, 0], "output": answer[:, 0]})
+        if self.draw:
+            if len(steps) == 1:  # one answer says little, so show those of many sequences
+                x, y, trained, _ = (part.to(self.device) for part in test[torch.arange(min(len(test), 40))])
+                target, answer = self._spread(y[trained]).numpy(), self._readable(self.net(x, trained)).numpy()
+            across = "test sequence" if len(steps) == 1 else "answered step of one test sequence"
+            report.figures["answers"] = plot_answers(target, answer, self.names, across)
+        return report
+
+    @torch.no_grad()
+    def predict(self, x: Tensor) -> pd.DataFrame:
+        """The output at each step of one sequence: values, or probabilities."""
+        return pd.DataFrame(self._readable(self.net(x[None])[0]).numpy(), columns=self.names)
+
+    def _losses(self, answer: Tensor, target: Tensor) -> Tensor:
+        if self.kind == "symbol":
+            return cross_entropy(answer, target, reduction="none")
+        if self.kind == "keys":
+            return binary_cross_entropy_with_logits(answer, target, reduction="none").sum(1)
+        return (answer - target).square().sum(1)
+
+    def _right(self, answer: Tensor, target: Tensor) -> Tensor:
+        if self.kind == "symbol":
+            return answer.argmax(1) == target
+        return ((self._readable(answer) - target).abs() < (0.5 if self.kind == "keys" else _TOLERANCE)).all(1)
+
+    def _readable(self, answer: Tensor) -> Tensor:
+        return answer.softmax(1) if self.kind == "symbol" else answer.sigmoid() if self.kind == "keys" else answer
+
+    def _spread(self, target: Tensor) -> Tensor:
+        """With a column for each output, as answers have."""
+        return one_hot(target, len(self.names)).float() if self.kind == "symbol" else target
