@@ -5,17 +5,15 @@ import pandas as pd
 import pytest
 import torch
 
-from lstmlab.forecasting.backtest import Backtest
 from lstmlab.forecasting.calibration import choose_trust, conformal_widths
 from lstmlab.forecasting.plan import Plan
 from lstmlab.forecasting.summary import backtest
+from lstmlab.networks.forecaster import Forecaster
 from lstmlab.tables import read_series
 
 
 def linear_backtest(frame, horizon):
     """The backtest of the linear path alone, which needs no trainer."""
-    from lstmlab.networks.forecaster import Forecaster
-
     plan = Plan(read_series(frame, "y"), horizon)
     names = ("window", "horizon", "seasons", "sizes", "scaling", "noise_floor")
     forecaster = Forecaster(*map(plan.facts().get, names), hidden_size=4)
@@ -119,7 +117,6 @@ def test_a_filled_target_is_never_scored(daily):
     values = np.arange(200.0) % 2
     values[180:190] = np.nan
     result = linear_backtest(daily(values), horizon=1)
-    assert isinstance(result, Backtest)
     assert not set(result.origins) & set(range(180, 190))
     assert result.scored.sum() == 200 - result.origins[0] - 10
 

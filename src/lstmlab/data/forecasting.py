@@ -16,7 +16,7 @@ from lstmlab.tables import SeriesTable, read_series
 
 SCORED_ORIGINS = 1000  # of each epoch's validation
 PASSES_PER_EPOCH = 0.3
-MOST_STEPS = 600  # in an epoch
+MOST_STEPS = 400  # in an epoch
 
 
 class Origins(Samples):
@@ -85,8 +85,9 @@ class ForecastTable(DataModule):
         """Those with a whole window behind them or, in a short series, a fair part of one."""
         panel = self.plan.panel
         history = np.clip((panel.ends - panel.starts) // 4, 1, self.plan.window)
-        origins = panel.origins(0, stop, history)
-        return Origins(self.plan, origins if len(origins) else panel.origins(0, stop), stop)
+        origins = panel.origins(0, stop)
+        mature = origins[panel.age(origins) >= history[panel.series[origins]]]
+        return Origins(self.plan, mature if len(mature) else origins, stop)
 
     def _held_out(self, start: int, stop: int) -> Origins:
         return Origins(self.plan, spread(self.plan.panel.origins(start, stop), SCORED_ORIGINS), stop)

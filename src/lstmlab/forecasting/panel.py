@@ -1,6 +1,7 @@
 """Every series' rows in flat arrays, and the windows cut from them."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -61,10 +62,15 @@ class Panel:
         """How many rows of its series come before each."""
         return rows - self.starts[self.series[rows]]
 
-    def origins(self, start: float, stop: float, history: int | np.ndarray = 1) -> np.ndarray:
-        """The rows in a span of the clock that hold a target and have `history` rows (one number a series) behind."""
-        rows = np.flatnonzero((self.clock >= start) & (self.clock < stop) & self.observed.any(axis=1))
-        return rows[self.age(rows) >= np.broadcast_to(history, self.starts.shape)[self.series[rows]]]
+    def origins(self, start: float, stop: float) -> np.ndarray:
+        """The rows in a span of the clock that hold a target and have a past."""
+        return np.flatnonzero((self.clock >= start) & (self.clock < stop) & self._can_be_origin)
+
+    @cached_property
+    def _can_be_origin(self) -> np.ndarray:
+        usable = self.observed.any(axis=1)
+        usable[self.starts] = False
+        return usable
 
     def rows_before(self, origins: np.ndarray, count: int, season: int = 1) -> np.ndarray:
         """[B, count], oldest first. A series that is too young is continued backwards by its first season."""

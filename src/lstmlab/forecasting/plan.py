@@ -146,19 +146,24 @@ class Plan:
         return max(int(wanted), long + short if long < 0.3 * self.length else long + 1, 2)
 
     def _choose_transform(self, transform: Transform) -> tuple[tuple[float, ...], _Trial]:
-        values = self.panel.past[self.scaled_on, : len(self.table.targets)]
-        positive = (np.nanmin(values, axis=0) >= 0) & (np.nanmax(values, axis=0) > 0)
+        columns = (self.panel.past[self.scaled_on, target] for target in range(len(self.table.targets)))
+        positive = np.array([np.nanmin(values) >= 0 and np.nanmax(values) > 0 for values in columns])
         if transform in ("sqrt", "log") and not positive.all():
             name = self.table.targets[positive.argmin()]
             raise UserError(f"{name!r} has negative values or only zeros. Leave out --transform {transform}.")
         tried = POWERS.values() if transform == "auto" else [POWERS[transform]]
         choices = list(dict.fromkeys(tuple(np.where(positive, power, 1.0).tolist()) for power in tried))
+        if len(choices) == 1:
+            return choices[0], self._trial(choices[0], alone=False)
         trials = {powers: self._trial(powers, alone=True) for powers in choices}
         # Many series share one model best as ratios. On one, a logarithm must earn its place: it magnifies trends.
         handicaps = 1 + (-0.05 if len(self.grid.ids) > 1 else 0.05) * (1 - np.array(choices)) ** 3
         errors = np.array([self._errors(trial) for trial in trials.values()]) * handicaps
         best = tuple(choices[index][target] for target, index in enumerate(errors.argmin(axis=0)))
-        return best, trials[best] if self.panel.past.shape[1] == 1 else self._trial(best, alone=False)
+        if self.panel.past.shape[1] == 1:
+            return best, trials[best]
+        del trials  # each holds a scaled copy of the table
+        return best, self._trial(best, alone=False)
 
     def _trial(self, powers: tuple[float, ...], alone: bool) -> _Trial:
         """`alone` forecasts each target from its own past, which is much quicker and enough to judge a transform."""

@@ -35,14 +35,13 @@ class Search:
     ) -> None:
         self.panel, self.target, self.window, self.horizon, self.edges = panel, target, window, horizon, edges
         self.season = max(seasons, default=1)
-        self.values = np.ascontiguousarray(panel.past[:, target])
+        self.values = panel.past[:, target]
         self.others = np.delete(np.arange(panel.past.shape[1]), target)
         self.other_lags = 0 if alone else other_lags(panel, window, horizon)
         self.variants = effect_variants(panel)
-        self.seen = [panel.origins(0, edge) for edge in edges]
-        self.effects = [self._effects(rows) for rows in self.seen]
-        self._kept = (0, 0), self.values  # the latest result of `_rest`
-        self.weights = self._series_weights()
+        self.seen = [spread(panel.origins(0, edge), 4 * FIT_WINDOWS) for edge in edges]
+        self.effects = [self._effects(panel.origins(0, edge)[-RECENT_ROWS:]) for edge in edges]
+        self.weights = self._series_weights(panel.origins(0, edges[-3]))
         recipes: list[Smoother | Ridge] = [*smoothers(seasons, window), *self._ridges(seasons)]
         # Effects come first, so that they win a tie: an input that has only just begun to vary is then used.
         self.candidates: list[Member] = list(product(reversed(range(len(self.variants))), recipes))
@@ -99,7 +98,6 @@ class Search:
     def _fit_origins(self, edge: int, lags: int) -> np.ndarray:
         """Origins with their whole window and horizon before the edge, and most of that horizon observed."""
         panel, origins = self.panel, self.seen[edge]
-        origins = spread(origins, 4 * FIT_WINDOWS)
         last = origins + self.horizon - 1
         inside = (panel.clock[last] < self.edges[edge]) & (last < panel.ends[panel.series[origins]])
         origins = spread(origins[inside & (panel.age(origins) >= lags)], FIT_WINDOWS)
@@ -112,11 +110,12 @@ class Search:
             variant, recipe = member
             return (variant, recipe.lags, recipe.other_lags) if isinstance(recipe, Ridge) else (variant, 0, 0)
 
+        rests = {variant: self._rest(edge, variant) for variant in {variant for variant, _ in members}}
         for (variant, lags, extra), group in groupby(members, design):
             recipes = [recipe for _, recipe in group]
             yield from (recipe.filter(self.window, steps) for recipe in recipes if isinstance(recipe, Smoother))
             if lags:
-                origins, rest = self._fit_origins(edge, lags), self._rest(edge, variant)
+                origins, rest = self._fit_origins(edge, lags), rests[variant]
                 before = self.panel.rows_before(origins, lags)[:, ::-1]
                 others = self.panel.past.take(before[:, :extra], 0)[..., self.others]
                 outcome, weights = rest[origins[:, None] + steps], self.weights[self.panel.series[origins]]
@@ -127,7 +126,7 @@ class Search:
 
     def _score(self, edge: int) -> Fold:
         panel, count = self.panel, 100 if len(self.panel.starts) == 1 else 500
-        origins = spread(panel.origins(self.edges[edge], self.edges[edge + 1], history=2), count)
+        origins = spread(panel.origins(self.edges[edge], self.edges[edge + 1]), count)
         steps = np.unique(np.linspace(0, self.horizon - 1, SCORED_STEPS).round().astype(int))
         after, scored = panel.outcome(origins, steps, self.edges[edge + 1])
         before = panel.rows_before(origins, self.window, self.season)[:, ::-1]
@@ -146,15 +145,13 @@ class Search:
         """The target less the effects of the calendar and of the inputs that are known ahead."""
         if not variant:
             return self.values
-        if self._kept[0] != (edge, variant):
-            known, calendar = np.split(self.effects[edge][:, variant].astype(np.float32), [self.panel.known.shape[1]])
-            self._kept = (edge, variant), self.values - self.panel.known @ known - self.panel.calendar @ calendar
-        return self._kept[1]
+        known, calendar = np.split(self.effects[edge][:, variant].astype(np.float32), [self.panel.known.shape[1]])
+        rest = self.values - self.panel.calendar @ calendar
+        return rest - self.panel.known @ known if len(known) else rest
 
     def _effects(self, rows: np.ndarray) -> np.ndarray:
         """[features, variants]. Regressing change on change keeps a trend from being mistaken for an effect."""
-        panel, rows = self.panel, rows[-RECENT_ROWS:]
-        effects = np.zeros(self.variants.T.shape)
+        panel, effects = self.panel, np.zeros(self.variants.T.shape)
         if len(rows) < 2 or not len(effects):
             return effects
         # Each row is compared with the observed one before it, so that a gap does not count as a flat stretch.
@@ -168,10 +165,9 @@ class Search:
             effects[used, variant] = np.linalg.solve(gram + np.diag(ridge), products[used, -1])
         return effects
 
-    def _series_weights(self) -> np.ndarray:
+    def _series_weights(self, rows: np.ndarray) -> np.ndarray:
         """Squares weighted by the inverse of a series' noise approach the absolute error, which is what is scored."""
-        rows, series = self.seen[-3], self.panel.series
-        rows = rows[self.panel.age(rows) >= self.season]
+        rows, series = rows[self.panel.age(rows) >= self.season], self.panel.series
         change, count = np.abs(self.values[rows] - self.values[rows - self.season]), len(self.panel.starts)
         typical = change.sum() / max(len(rows), 1) + 1e-9
         noise = (np.bincount(series[rows], change, count) + typical) / (np.bincount(series[rows], None, count) + 1)
