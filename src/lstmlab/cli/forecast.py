@@ -83,11 +83,14 @@ def forecast(
         config, overrides: As `--config`, and any setting: `{"trainer.max_epochs": 20}`.
         reading: `inputs`, `known`, `time`, `id` and the other arguments of `lstmlab.read_table`.
     """
+    import numpy as np
+
     from lstmlab.forecasting.source import Reading, save_frame
     from lstmlab.runs.loading import load
 
-    seasons = None if season is None else list(season) if isinstance(season, Sequence) else [season]
-    settings = _chosen(horizon, cell, strategy, window, seasons, transform) | {"seed": seed} | (overrides or {})
+    seasons = None if season is None else np.atleast_1d(season).tolist()
+    given = _chosen(horizon, cell, strategy, window, seasons, transform) | {"seed": seed} | (overrides or {})
+    settings = {name: value.item() if isinstance(value, np.generic) else value for name, value in given.items()}
     configs, folder = [config] if isinstance(config, str) else config, None if out is None else Path(out)
     how = Reading.of(reading | {"target": target})
     if isinstance(source, str | Path):

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 COVERAGE = 0.9
+LEAST_DRAWS = 18  # which asks for the 95th percentile; beyond that, single outliers would set the width
 LEAST_SCORES = 30  # a step with fewer borrows those of its neighbours
 TRUSTS = np.linspace(0, 1, 11)
 PRIOR_TRUST = 0.35
@@ -34,6 +35,7 @@ def conformal_widths(scores: np.ndarray, scored: np.ndarray, independent: int) -
             if len(pool) >= LEAST_SCORES:
                 break
         # A new score is one more draw among these, and overlapping forecasts are fewer draws than they seem.
-        rank = math.ceil(len(pool) * COVERAGE * (1 + 1 / min(DRAWS * independent, len(pool))))
+        level = COVERAGE * (1 + 1 / min(max(DRAWS * independent, LEAST_DRAWS), len(pool)))
+        rank = math.ceil(len(pool) * level)
         widths[step, target] = np.sort(pool)[min(rank, len(pool)) - 1]
-    return widths
+    return np.maximum(widths, 0.02)  # an exact forecast still has rounding errors

@@ -68,7 +68,7 @@ class Panel:
 
     @cached_property
     def _can_be_origin(self) -> np.ndarray:
-        usable = self.observed.any(axis=1)
+        usable = np.logical_or.reduce(self.observed, axis=1)
         usable[self.starts] = False
         return usable
 

@@ -7,18 +7,19 @@ from lstmlab.forecasting.limits import MAX_SEASON
 
 
 def find_seasons(series: list[np.ndarray], suggested: list[int]) -> list[int]:
-    """Up to two periods, shortest first: the calendar's that fit twice, unless the values clearly have their own."""
+    """Up to two periods, shortest first: the calendar's that have begun to repeat, unless the values have their own."""
     if not series:
         return []
-    longest = min(int(np.median([len(values) for values in series])) // 2, MAX_SEASON)
-    change = _variogram([values for values in series if len(values) >= 2 * longest], longest + 1)
+    length = int(np.median([len(values) for values in series]))
+    longest = min(int(length / 1.4), MAX_SEASON)
+    change = _variogram([values for values in series if len(values) >= length], longest + 1)
     depth, seasons = _depth(change), [season for season in suggested if season <= longest]
-    searched = longest // 2 + 2  # a period that no calendar suggests must show four times
+    searched = length // 4 + 2  # a period that no calendar suggests must show four times
     own = _deepest(depth[:searched], below=depth[seasons].min(initial=1) - 0.35)
     if own is None:
         return seasons
     # What was found may be the day or the week.
-    if depth[own] > 0.01 and (multiple := _deepest(_depth(change[::own]), below=0.85)):
+    if depth[own] > 0.01 and (multiple := _deepest(_depth(change[: length // 2 + 1 : own]), below=0.85)):
         return [own, own * multiple]
     part = _deepest(depth[: own // 2 + 2], below=0.5)
     return [part, own] if part and own % part == 0 else [own]
