@@ -76,6 +76,10 @@ def test_a_ramp_continues(fit, daily, start, slope):
         )
 
 
+def test_a_level_that_training_never_saw_is_kept(weekly, weekly_run):
+    assert weekly_run.predict(weekly + 1000)["forecast"].mean() == pytest.approx(1050, abs=20)
+
+
 def test_a_random_walk_is_no_better_than_the_last_value(fit, daily):
     run = fit(daily(100 + np.random.default_rng(0).normal(size=600).cumsum()), epochs=None)
     verdict = (run.path / "verdict.txt").read_text()

@@ -81,8 +81,15 @@ class Search:
                 others[: len(by_column), self.others] += weight * by_column
             share[variant] += weight
             bias += weight * fit.bias
-        effects = self.effects[edge].T
-        return {"effects": effects, "own": own[:, ::-1], "share": share, "others": others[::-1], "bias": np.array(bias)}
+        seen = self.values[self.seen[edge]]
+        return {
+            "effects": self.effects[edge].T,
+            "own": own[:, ::-1],
+            "share": share,
+            "others": others[::-1],
+            "bias": np.array(bias),
+            "bounds": np.array([seen.min(), seen.max()]),
+        }
 
     def _ridges(self, seasons: list[int]) -> Iterator[Ridge]:
         wanted = {2, 8, self.horizon, 3 * self.horizon, *(k * m + 1 for m in seasons for k in (1, 2))}
