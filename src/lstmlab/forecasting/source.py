@@ -63,10 +63,10 @@ def save_frame(frame: pd.DataFrame, reading: Reading, file: Path) -> Reading:
 def example_table(reading: Reading | None) -> SeriesTable:
     """Three years of a made-up shop: growth, a weekly and a yearly season, and promotions that are planned ahead."""
     random, days = np.random.default_rng(0), pd.date_range("2022-01-03", periods=3 * 365 + 28, name="date")
-    week = np.array([0.85, 0.8, 0.9, 1.0, 1.25, 1.5, 0.7])[days.dayofweek]
-    year = 1 + 0.2 * np.cos(2 * np.pi * days.dayofyear.to_numpy() / 365)
+    week = np.array([0.85, 0.8, 0.9, 1.0, 1.25, 1.5, 0.7])[days.day_of_week]
+    year = 1 + 0.2 * np.cos(2 * np.pi * days.day_of_year.to_numpy() / 365)
     promotion = random.random(len(days)) < 0.1
-    lift = 1 + promotion * np.where(days.dayofweek >= 4, 0.8, 0.15)  # stronger at weekends, which no linear path sees
+    lift = 1 + promotion * np.where(days.day_of_week >= 4, 0.8, 0.15)  # an interaction, which no linear path sees
     sales = 200 * 1.0004 ** np.arange(len(days)) * week * year * lift * random.lognormal(0, 0.04, len(days))
     sales[-28:] = np.nan
     frame = pd.DataFrame({"sales": sales.round(), "promotion": promotion.astype(float)}, index=days)
