@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+import joblib
 import torch
 from cells import Shape, race, table, training
 
@@ -27,7 +28,7 @@ def run_tests(paths, rehearse):
     if rehearse:
         devices, arguments = "interpreter", ["-k", REHEARSED]
     else:
-        workers = min(len(os.sched_getaffinity(0)), torch.cuda.mem_get_info()[0] // BYTES_FOR_A_WORKER, 12)
+        workers = min(joblib.cpu_count(), torch.cuda.mem_get_info()[0] // BYTES_FOR_A_WORKER, 12)
         devices, arguments = "cuda", ["-n", str(workers), "--dist", "worksteal"]
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--maxfail=20", *arguments, *paths]
     environment = os.environ | {"LSTMLAB_TEST_DEVICES": devices}
