@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import Any
 
+from lstmlab.imports import heavy_imports
+
 # Imported on first use: torch and Lightning take seconds, which `lstmlab --help` must not pay.
 _HOMES = {
     "Cell": "lstmlab.cells",
@@ -18,7 +20,8 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'lstmlab' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    with heavy_imports():
+        return getattr(import_module(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:

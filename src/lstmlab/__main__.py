@@ -1,4 +1,4 @@
-from lstmlab.cli.main import main
+from lstmlab.cli.main import program
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    program()

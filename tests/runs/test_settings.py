@@ -6,6 +6,7 @@ import pytest
 import yaml
 from samples import metrics, same_weights
 
+from lstmlab import cli
 from lstmlab.runs.settings import compose
 
 SMOKE = "train lstm_sine --config smoke"
@@ -87,6 +88,16 @@ def test_a_mistake_gets_one_message_and_leaves_no_folder(line, words, command, t
     printed = command(line, status=2)
     assert all(word in printed.err for word in words), printed.err
     assert printed.err.count("lstmlab: ") == 1 and not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["", *(file.stem for file in Path(cli.__file__).parent.glob("[a-z]*.py"))])
+def test_every_command_has_help(name, command, capsys):
+    if name in ("main", "options"):
+        assert "Unknown command" in command(name, status=2).err
+        return
+    with pytest.raises(SystemExit, match="0"):
+        command(f"{name} --help")
+    assert capsys.readouterr().out.startswith(f"usage: lstmlab {name}")
 
 
 def test_help_list_and_a_mistyped_name_import_no_torch():

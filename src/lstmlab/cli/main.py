@@ -4,6 +4,7 @@ A command imports torch inside `run`, after its quick checks, so that help and m
 """
 
 import argparse
+import gc
 import pkgutil
 import sys
 from collections.abc import Sequence
@@ -21,6 +22,13 @@ _MISTAKE, _INTERRUPTED = 2, 130
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}\n{self.format_usage().strip()}")
+
+
+def program() -> NoReturn:
+    """`main` as a whole process."""
+    status = main()
+    gc.freeze()  # or Python spends most of a second collecting torch's objects on its way out
+    sys.exit(status)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -46,7 +54,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     for name in names:
         module = import_module(f"lstmlab.cli.{name}")
         summary = str(module.__doc__).splitlines()[0]
-        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        command = commands.add_parser(name, help=summary.replace("%", "%%"), description=summary, allow_abbrev=False)
         module.add_arguments(command)
         command.set_defaults(run=module.run, parser=command)
 

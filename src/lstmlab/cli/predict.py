@@ -8,6 +8,7 @@ from pathlib import Path
 from lstmlab.cli import options
 from lstmlab.errors import UserError
 from lstmlab.files import replacing, write_text
+from lstmlab.imports import heavy_imports
 from lstmlab.runs.folder import RunFolder
 
 
@@ -26,8 +27,9 @@ def run(args: Namespace) -> None:
         RunFolder.open(args.folder)
     if args.output and args.output.resolve() == Path(os.path.realpath(args.input)):
         raise UserError("--output names the input file, which would be lost. Give it another name.")
-    from lstmlab.runs.loading import load
-    from lstmlab.tables import write_csv
+    with heavy_imports():
+        from lstmlab.runs.loading import load
+        from lstmlab.tables import write_csv
 
     given = {name: value for name in ("length", "temperature", "seed") if (value := getattr(args, name)) is not None}
     answer = load(args.folder, args.trust).predict(args.input, **given)

@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from lstmlab.cli import options
+from lstmlab.imports import heavy_imports
 from lstmlab.runs.folder import RunFolder
 
 
@@ -15,6 +16,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     folder = RunFolder.open(args.folder)
-    from lstmlab.runs.training import resume
+    with heavy_imports():
+        from lstmlab.runs.training import resume
 
     resume(folder, args.config, args.overrides, args.out, args.trust)

@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from lstmlab.cli import options
+from lstmlab.imports import heavy_imports
 from lstmlab.runs.folder import RunFolder
 
 
@@ -13,6 +14,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     folder = RunFolder.open(args.folder)
-    from lstmlab.runs.training import test
+    with heavy_imports():
+        from lstmlab.runs.training import test
 
     test(folder, args.config, args.overrides, args.trust)

@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from lstmlab.cli import options
+from lstmlab.imports import heavy_imports
 from lstmlab.runs.folder import check_unused
 from lstmlab.runs.settings import compose
 
@@ -15,6 +16,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     settings = compose(args.experiment, args.config, args.overrides)
     check_unused(args.out)
-    from lstmlab.runs.training import train
+    with heavy_imports():
+        from lstmlab.runs.training import train
 
     train(settings, args.out)
