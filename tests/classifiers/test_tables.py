@@ -24,6 +24,13 @@ def test_a_table_with_scales_text_and_blanks_is_learnt(command):
         lstmlab.load("run").predict(fresh.drop(columns="mass"))
 
 
+def test_a_lone_chinese_label_in_utf8_is_not_garbled(tmp_path):
+    labelled_rows().assign(label=["猫", "dog"] * 45).to_csv(tmp_path / "t.csv", index=False)
+    data = LabelledRows(tmp_path / "t.csv")
+    data.setup("fit")
+    assert data.facts["classes"] == ["dog", "猫"]
+
+
 def test_identifiers_are_no_features(tmp_path):
     labelled_rows().assign(Id=range(100, 190), name=[f"n{i}" for i in range(90)]).to_csv(
         tmp_path / "t.csv", index=False

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from lstmlab.cli import options
 from lstmlab.errors import UserError
+from lstmlab.imports import heavy_imports
 from lstmlab.runs.folder import RunFolder
 
 
@@ -21,8 +22,9 @@ def run(args: Namespace) -> None:
         raise UserError(f"--output takes a file name that ends in .onnx; got {args.output}.")
     if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if not find_spec(name)]:
         raise UserError(f"Exporting needs {', '.join(missing)}. Install the onnx extra: pip install 'lstmlab[onnx]'")
-    from lstmlab.runs.export import export
-    from lstmlab.runs.loading import load
+    with heavy_imports():
+        from lstmlab.runs.export import export
+        from lstmlab.runs.loading import load
 
     default = args.folder.with_suffix(".onnx") if args.folder.is_file() else args.folder / "model.onnx"
     print(export(load(args.folder, args.trust), args.output or default))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lstmlab.cli import options
+from lstmlab.imports import heavy_imports
 from lstmlab.runs.folder import RunFolder, check_unused, new_version
 from lstmlab.runs.settings import Settings, compose
 
@@ -85,8 +86,9 @@ def forecast(
     """
     import numpy as np
 
-    from lstmlab.forecasting.source import Reading, save_frame
-    from lstmlab.runs.loading import load
+    with heavy_imports():
+        from lstmlab.forecasting.source import Reading, save_frame
+        from lstmlab.runs.loading import load
 
     seasons = None if season is None else np.atleast_1d(season).tolist()
     given = _chosen(horizon, cell, strategy, window, seasons, transform) | {"seed": seed} | (overrides or {})
@@ -135,6 +137,7 @@ def _train(
     if isinstance(horizon, int):
         check_size(table, horizon, None)
         check_length(lay_out(table, horizon), horizon)
-    from lstmlab.runs.training import train
+    with heavy_imports():
+        from lstmlab.runs.training import train
 
     return train(settings, out, verbose).path

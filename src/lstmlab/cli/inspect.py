@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from lstmlab.cli import options
+from lstmlab.imports import heavy_imports
 from lstmlab.runs.folder import RunFolder
 
 
@@ -12,8 +13,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     folder = RunFolder.open(args.folder)
-    from lstmlab.analysis.inspection.report import inspect
-    from lstmlab.runs.loading import load
+    with heavy_imports():
+        from lstmlab.analysis.inspection.report import inspect
+        from lstmlab.runs.loading import load
 
     report = inspect(load(folder.path, args.trust))
     print(report.texts["inspection"], "", *(folder.figures / f"{name}.png" for name in report.figures), sep="\n")

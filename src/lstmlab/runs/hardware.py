@@ -1,7 +1,8 @@
 """Which devices a run uses, and how its processes meet."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
 import torch
@@ -28,6 +29,18 @@ def placed(arguments: dict[str, Any]) -> dict[str, Any]:
         arguments |= _launched_shape() or {"devices": 2 if on_cpu else "auto"}
         arguments.setdefault("sync_batchnorm", not on_cpu)  # torch has it for GPUs only
     return arguments
+
+
+@contextmanager
+def torch_left_as_found() -> Iterator[None]:
+    """A Trainer switches torch's deterministic mode for the whole process, which may be the user's own program."""
+    enabled = torch.are_deterministic_algorithms_enabled()
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    try:
+        yield
+    finally:
+        if torch.are_deterministic_algorithms_enabled() != enabled:  # the call itself imports torch's compiler
+            torch.use_deterministic_algorithms(enabled, warn_only=warn_only)
 
 
 def on_one_device(arguments: dict[str, Any]) -> dict[str, Any]:

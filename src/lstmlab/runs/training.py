@@ -23,6 +23,7 @@ _TERMINATED = 143  # as a shell reports SIGTERM; Lightning would exit with 0
 
 
 @without_chatter()
+@hardware.torch_left_as_found()
 def train(settings: Settings, out: Path | None = None, verbose: bool = True) -> RunFolder:
     """Fit, then test the best checkpoint, in a new run folder."""
     assembly = Assembly(settings, trusted=True)
@@ -33,6 +34,7 @@ def train(settings: Settings, out: Path | None = None, verbose: bool = True) -> 
 
 
 @without_chatter()
+@hardware.torch_left_as_found()
 def resume(
     folder: RunFolder,
     configs: Sequence[str] = (),
@@ -53,6 +55,7 @@ def resume(
 
 
 @without_chatter()
+@hardware.torch_left_as_found()
 def test(
     folder: RunFolder,
     configs: Sequence[str] = (),

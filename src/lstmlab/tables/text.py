@@ -40,7 +40,9 @@ def decode(data: bytes, path: str | Path, encoding: str | None) -> str:
             raise UserError(f"Cannot read {path} as {encoding}: {error}. Pass another --encoding.") from None
     else:
         usual = ["utf_8", "utf_16", "gb18030", "cp1252"]  # left free, the detector reads GBK as Cyrillic
-        match = charset_normalizer.from_bytes(data, cp_isolation=usual, threshold=0.5).best()
+        matches = charset_normalizer.from_bytes(data, cp_isolation=usual, threshold=0.5)  # the best first
+        # Valid UTF-8 is no accident, yet with few non-ASCII letters the ranking can put Windows-1252 above it.
+        match = max(matches, key=lambda found: "utf_8" in found.could_be_from_charset, default=None)
         text = "\0" if match is None else str(match)
     if "\0" in text:
         raise UserError(f"{path} does not look like text. If it is, name its encoding with --encoding.")

@@ -28,7 +28,7 @@ class Optimization:
         shared: dict[str, Any] = {
             "lr": self.learning_rate,
             "weight_decay": self.weight_decay,
-            "fused": "mixed" not in trainer.precision,  # Lightning cannot clip a fused optimiser's mixed gradients
+            "fused": None if "mixed" in trainer.precision else True,  # Lightning cannot clip for it when mixed
         }
         optimizer: torch.optim.Optimizer
         if self.algorithm == "adam":
