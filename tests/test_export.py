@@ -163,4 +163,4 @@ def test_mistakes_are_named_and_overwrite_nothing(tmp_path, capsys, monkeypatch)
     assert "ends in .onnx" in capsys.readouterr().err
     monkeypatch.setitem(sys.modules, "onnxscript", None)
     assert main(["export", run]) == 2
-    assert "lstmlab[onnx]" in capsys.readouterr().err
+    assert ".[onnx]" in capsys.readouterr().err

@@ -21,7 +21,7 @@ def run(args: Namespace) -> None:
     if args.output and (args.output.suffix.lower() != ".onnx" or args.output.is_dir()):
         raise UserError(f"--output takes a file name that ends in .onnx; got {args.output}.")
     if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if not find_spec(name)]:
-        raise UserError(f"Exporting needs {', '.join(missing)}. Install the onnx extra: pip install 'lstmlab[onnx]'")
+        raise UserError(f"Exporting needs {', '.join(missing)}. In lstmlab's folder, run: pip install '.[onnx]'")
     with heavy_imports():
         from lstmlab.runs.export import export
         from lstmlab.runs.loading import load

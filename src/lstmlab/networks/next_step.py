@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from lstmlab.cells import Cell
+from lstmlab.networks.dropout import dropout
 from lstmlab.networks.recurrent import Recurrent
 
 
@@ -38,9 +39,7 @@ class ChangePredictor(nn.Module):
         self.change_scale = nn.Buffer(torch.tensor(change_scale))
         columns = len(level_mean)
         inputs = columns if relative else 2 * columns
-        between = dropout if num_layers > 1 else 0.0
-        self.recurrent = Recurrent(cell, inputs, hidden_size, num_layers, dropout=between, batch_first=True)
-        self.dropout = nn.Dropout(dropout)
+        self.recurrent = Recurrent(cell, inputs, hidden_size, num_layers, dropout=dropout)
         self.head = nn.Linear(hidden_size, columns)
         nn.init.zeros_(self.head.weight)  # untrained, it forecasts the last value
         nn.init.zeros_(self.head.bias)
@@ -55,7 +54,8 @@ class ChangePredictor(nn.Module):
         inputs = self.changes(rows)
         if not self.relative:
             inputs = torch.cat([inputs, (rows[:, 1:] - self.level_mean) / self.level_scale], dim=-1)
-        return self.head(self.dropout(self.recurrent(inputs)[0]))
+        hidden, _ = self.recurrent(inputs.transpose(0, 1))  # time first, as the kernels store it: nothing is copied
+        return self.head(dropout(hidden, self.recurrent.dropout, self.training)).transpose(0, 1)
 
     def forward(self, rows: Tensor) -> Tensor:
         """The row after each window, [batch, columns]."""

@@ -11,6 +11,7 @@ from lstmlab.cells.catalog import make_cell
 from lstmlab.cells.contract import Cell, Values
 from lstmlab.errors import UserError, unknown
 from lstmlab.networks.cudnn import builtin_for, run_stack
+from lstmlab.networks.dropout import dropout
 from lstmlab.networks.layer import Layer
 from lstmlab.networks.lengths import Lengths, active_steps, packed_like
 from lstmlab.networks.torch_weights import cell_of, weights_of
@@ -146,7 +147,7 @@ class Recurrent(nn.Module):
                 if self.bidirectional:
                     x = torch.cat([values[-2][output_name], x], dim=2)
                 if self.dropout and depth + 1 < self.num_layers:
-                    x = nn.functional.dropout(x, self.dropout, self.training)
+                    x = dropout(x, self.dropout, self.training)
         join = torch.stack if input.dim() == 3 else torch.cat
         return self._like(input, x), tuple(map(join, zip(*finals, strict=True))), values
 
