@@ -2,6 +2,7 @@
 
 import io
 import pickle
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from pytorch_lightning.plugins import TorchCheckpointIO
 from lstmlab.errors import UserError
 from lstmlab.files import replacing
 from lstmlab.runs.folder import FORMAT, check_format
-from lstmlab.runs.settings import Settings
+from lstmlab.runs.settings import Settings, anchored, portable
 
 Checkpoint = dict[str, Any]
 
@@ -32,14 +33,19 @@ def read_checkpoint(path: Path) -> Checkpoint:
         raise UserError(
             f"{path} is damaged or is no lstmlab checkpoint. Restore it from a copy, or retrain."
         ) from error
-    return checkpoint
+    return _with_settings(checkpoint, anchored, path)
 
 
 def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
     content = io.BytesIO()  # torch.save would turn a full disk's OSError into a cryptic RuntimeError
-    torch.save(checkpoint, content)
+    torch.save(_with_settings(checkpoint, portable, path), content)
     with replacing(path) as scratch:
         scratch.write_bytes(content.getbuffer())
+
+
+def _with_settings(checkpoint: Checkpoint, change: Callable[[Settings, Path], Settings], path: Path) -> Checkpoint:
+    recipe = checkpoint["lstmlab"]
+    return checkpoint | {"lstmlab": recipe | {"settings": change(recipe["settings"], path.absolute().parent.parent)}}
 
 
 def load_weights(model: LightningModule, checkpoint: Checkpoint) -> None:

@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from lstmlab.errors import UserError
 from lstmlab.files import write_text
-from lstmlab.runs.settings import Settings, read_yaml
+from lstmlab.runs.settings import Settings, portable, read_yaml
 
 FORMAT = 1  # of run folders and checkpoints
 
@@ -111,7 +111,8 @@ class RunFolder:
         return settings
 
     def write_settings(self, settings: Settings) -> None:
-        write_text(self.config, yaml.safe_dump(settings | {"format": FORMAT}, sort_keys=False, allow_unicode=True))
+        stored = portable(settings, self.path) | {"format": FORMAT}
+        write_text(self.config, yaml.safe_dump(stored, sort_keys=False, allow_unicode=True))
 
     def read_metrics(self) -> dict[str, float]:
         """Empty until the run has been tested."""

@@ -69,7 +69,7 @@ def load(run: str | Path, trust: bool = False) -> Run:
     """
     path = Path(run)
     file = path if path.is_file() else RunFolder.open(path).best
-    folder = file.absolute().parents[1] if path.is_file() else path
+    folder = file.absolute().parent.parent if path.is_file() else path
     checkpoint = read_checkpoint(file)
     settings, facts = checkpoint["lstmlab"]["settings"], checkpoint["lstmlab"]["facts"]
     builder = Builder(trust or is_own(folder, settings), settings.get("code", []), facts)

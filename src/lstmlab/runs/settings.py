@@ -1,5 +1,6 @@
 """Settings as plain data: finding the YAML files, and laying them and the flags over one another."""
 
+import os
 from collections.abc import Sequence
 from copy import deepcopy
 from pathlib import Path
@@ -13,6 +14,7 @@ Settings = dict[str, Any]
 
 SECTIONS = ("name", "seed", "model", "data", "trainer", "selection", "code", "format")
 _KINDS = {"experiment": "experiments", "config": "configs", "study": "experiments/studies"}
+_RUN = "$RUN/"
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the YAML folders inside the package; a checkout has them at its root.
 _SHIPPED = _PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parents[1]
@@ -51,7 +53,26 @@ def read_yaml(path: Path) -> Settings:
         raise UserError(f"{path} is not valid YAML: {error}") from error
     if not isinstance(content, dict):
         raise UserError(f"{path} should hold settings, as lines of `name: value`.")
-    return content
+    return anchored(content, path.parent)
+
+
+def portable(settings: Settings, run: Path) -> Settings:
+    """For storing: a data file inside the run folder is named `$RUN/...`, so that the folder can move."""
+    return _with_data_paths(settings, f"{run.absolute()}{os.sep}", _RUN)
+
+
+def anchored(settings: Settings, run: Path) -> Settings:
+    """Undoes `portable`, for where the run folder is now."""
+    return _with_data_paths(settings, _RUN, f"{run.absolute()}{os.sep}")
+
+
+def _with_data_paths(settings: Settings, old: str, new: str) -> Settings:
+    settings = deepcopy(settings)
+    arguments = settings["data"].get("init_args") if is_object(settings.get("data")) else None
+    for name, value in arguments.items() if isinstance(arguments, dict) else ():
+        if isinstance(value, str) and value.startswith(old):
+            settings["data"]["init_args"][name] = new + value.removeprefix(old)
+    return settings
 
 
 def compose(experiment: str | Path, configs: Sequence[str | Path] = (), overrides: Settings | None = None) -> Settings:
