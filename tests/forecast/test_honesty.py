@@ -138,3 +138,29 @@ def test_trust_follows_the_evidence():
     assert choose_trust(signal + 0.3 * noise, signal, scored, independent=500) > 0.9
     assert choose_trust(signal, noise, scored, independent=500) < 0.1
     assert choose_trust(signal + noise, signal, scored, independent=2) < 0.5
+
+
+def test_a_freak_value_in_the_last_row_is_not_magnified(fit, weekly):
+    frame = weekly.copy()
+    frame.iloc[-1] = 50_000
+    assert fit(frame).predict(frame)["forecast"].abs().max() < 50_000
+
+
+def test_a_young_series_claims_no_certainty_and_leaves_the_intervals_of_others_alone(fit, weekly):
+    shops = {"old": weekly, "one day": weekly.iloc[-1:]} | {f"new {n}": weekly.iloc[-n:] for n in range(52, 100, 8)}
+    frame = pd.concat(shops, names=["shop"]).reset_index()
+    widths = fit(frame, id="shop").predict(frame).eval("width = upper - lower").groupby("id")["width"].mean()
+    assert 2 < widths["old"] < 5  # unit noise needs 3.3
+    assert widths["one day"] > 10  # the week spans 17
+
+
+def test_one_forecast_proves_nothing(daily):
+    assert "too few forecasts (1)" in linear_backtest(daily(np.arange(14.0)), horizon=1).verdict("LSTM")
+
+
+def test_catching_up_leaves_the_generators_of_gpus_alone(fit, weekly, monkeypatch):
+    run, seeds = fit(weekly), []
+    data = run.data()
+    monkeypatch.setattr(torch.cuda, "manual_seed_all", seeds.append)
+    run.model.conclude(data)
+    assert not seeds

@@ -9,6 +9,7 @@ from lstmlab.forecasting.plan import Plan
 
 _SIGNIFICANT = 2.33  # standard errors: luck passes it once in a hundred
 _WORTHWHILE = 0.01  # a smaller gain is not claimed, however certain
+_LEAST_ORIGINS = 5  # fewer say nothing of their own spread
 
 
 @dataclass
@@ -63,6 +64,11 @@ class Backtest:
         return (self._errors(name) / self.units).sum(axis=(0, 2)) / np.where(counts, counts, np.nan)
 
     def verdict(self, network: str) -> str:
+        if len(self.origins) < _LEAST_ORIGINS:
+            return (
+                f"The backtest has room for too few forecasts ({len(self.origins)}) to tell whether the model beats "
+                f"the last value, or whether the {network} helped."
+            )
         simple = min(("baseline/last_value", "baseline/seasonal_naive"), key=lambda name: self._gain(name)[0])
         if not self._gain("baseline/last_value")[1]:
             finding = "is no better than the last value"

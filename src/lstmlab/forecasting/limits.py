@@ -14,7 +14,8 @@ MAX_ROWS = 10_000_000  # with the horizon's rows after every series
 
 def check_size(table: SeriesTable, horizon: int, window: int | None) -> None:
     if not 1 <= horizon <= MAX_HORIZON:
-        raise UserError(f"--horizon takes 1 to {MAX_HORIZON} rows, not {horizon}. To look further, use coarser rows.")
+        fix = " To look further, use coarser rows." if horizon > MAX_HORIZON else ""
+        raise UserError(f"--horizon takes 1 to {MAX_HORIZON} rows, not {horizon}.{fix}")
     if window is not None and not 2 <= window <= MAX_WINDOW:
         raise UserError(f"--window takes 2 to {MAX_WINDOW} rows, not {window}.")
     if not table.targets:

@@ -21,7 +21,8 @@ def answers(forecaster: Forecaster, panel: Panel, origins: np.ndarray, series: n
     for start in range(0, len(origins), BATCH):
         batch = slice(start, start + BATCH)
         windows = panel.windows(origins[batch], forecaster.window, forecaster.horizon, season)
-        parts.append(forecaster(windows.past, windows.known, windows.calendar, torch.from_numpy(series[batch])))
+        numbers = torch.from_numpy(series[batch])
+        parts.append(forecaster(windows.past, windows.known, windows.calendar, numbers, windows.age))
     return torch.cat(parts).numpy()
 
 

@@ -22,6 +22,7 @@ class Windows(NamedTuple):
     calendar: torch.Tensor  # [B, window + horizon, waves]
     truth: torch.Tensor  # [B, horizon, targets]
     scored: torch.Tensor  # [B, horizon, targets]: false for filled values and for rows past the span's end
+    age: torch.Tensor  # [B]: the rows that the series had; a window that is longer begins with made-up ones
 
 
 @dataclass
@@ -90,7 +91,7 @@ class Panel:
         both = np.hstack([before, after])
         truth = np.where(scored, self.past.take(after, 0)[..., : scored.shape[-1]], 0)
         arrays = self.past.take(before, 0), self.known.take(both, 0), self.calendar.take(both, 0), truth, scored
-        return Windows(*map(torch.from_numpy, arrays))
+        return Windows(*map(torch.from_numpy, (*arrays, self.age(origins))))
 
 
 def spread(rows: np.ndarray, count: int) -> np.ndarray:

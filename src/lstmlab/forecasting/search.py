@@ -118,6 +118,7 @@ class Search:
             return (variant, recipe.lags, recipe.other_lags) if isinstance(recipe, Ridge) else (variant, 0, 0)
 
         rests = {variant: self._rest(edge, variant) for variant in {variant for variant, _ in members}}
+        rests = {variant: _without_freaks(rest, self.seen[edge]) for variant, rest in rests.items()}
         for (variant, lags, extra), group in groupby(members, design):
             recipes = [recipe for _, recipe in group]
             yield from (recipe.filter(self.window, steps) for recipe in recipes if isinstance(recipe, Smoother))
@@ -179,6 +180,14 @@ class Search:
         typical = change.sum() / max(len(rows), 1) + 1e-9
         noise = (np.bincount(series[rows], change, count) + typical) / (np.bincount(series[rows], None, count) + 1)
         return 1 / (noise / typical + 0.02)
+
+
+def _without_freaks(values: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """Least squares follows one freak value anywhere, so values are kept within reach of all the usual ones."""
+    ordered, rare = np.sort(values[seen]), 1 + len(seen) // 500
+    if len(seen) < 20 or (low := ordered[rare]) == (high := ordered[-1 - rare]):
+        return values
+    return values.clip(low - (high - low), high + (high - low))
 
 
 def effect_variants(panel: Panel) -> np.ndarray:

@@ -53,7 +53,9 @@ class Forecaster(nn.Module):
         self.register_buffer("widths", torch.zeros(horizon, targets))
         self.register_buffer("noise_floor", torch.tensor(noise_floor))
 
-    def forward(self, past: Tensor, known: Tensor, calendar: Tensor, series: Tensor) -> Tensor:
+    def forward(
+        self, past: Tensor, known: Tensor, calendar: Tensor, series: Tensor, age: Tensor | None = None
+    ) -> Tensor:
         """[B, 4, horizon, targets]: the forecast, the interval's lower and upper ends, and the linear path alone.
 
         Args:
@@ -61,19 +63,29 @@ class Forecaster(nn.Module):
             known: [B, window + horizon, known], float64.
             calendar: [B, window + horizon, waves], from `Columns.calendar`.
             series: [B], each window's place among the series that were trained on, or -1 for a new one.
+            age: [B], the rows that each series has, if some have fewer than the window.
         """
         centre, scale = self.scaling.units(past, series)
         scaled = self.scaling.encode(past, centre, scale)
-        draft, correction, noise = self.parts(scaled, self.scaling.encode_known(known), calendar)
+        draft, correction, noise = self.parts(scaled, self.scaling.encode_known(known), calendar, age)
         forecast, margin = draft + self.trust * correction, self.widths * noise
         answers = torch.cat([forecast, forecast - margin, forecast + margin, draft], 1)
         return self.scaling.decode(answers, centre, scale, past).unflatten(1, (4, self.horizon))
 
-    def parts(self, past: Tensor, known: Tensor, calendar: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def parts(
+        self, past: Tensor, known: Tensor, calendar: Tensor, age: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """In scaled units: the linear path's draft, its correction, and the window's noise [B, 1, targets]."""
         with torch.autocast(past.device.type, enabled=False):  # half precision would round the level away
             draft = self.linear(past, known, calendar)
         lag = min(self.seasons, default=1)
         recent = past[:, -(max(*self.seasons, 2 * self.horizon, 24) + lag) :, : draft.shape[-1]]
-        noise = (recent[:, lag:] - recent[:, :-lag]).abs().mean(1, keepdim=True) + self.noise_floor
-        return draft, self.corrector(past, known, calendar, draft, noise), noise
+        changes = (recent[:, lag:] - recent[:, :-lag]).abs()
+        noise = changes.mean(1, keepdim=True)
+        correction = self.corrector(past, known, calendar, draft, noise + self.noise_floor)
+        if age is not None:
+            # Made-up rows repeat real ones and would pass for calm. Together they count as one change of a whole unit.
+            real = ((age[:, None, None] - lag) / changes.shape[1]).clamp(0, 1)
+            doubt = (1 - real) / changes.shape[1]
+            noise = (noise + doubt) / (real + doubt)
+        return draft, correction, noise + self.noise_floor

@@ -125,7 +125,7 @@ class Forecasting(Task):
         optimizer = torch.optim.AdamW(weights, rate, weight_decay=decay, fused=True)
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, max(len(batches), 1))
         with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(batches.seed)
+            torch.default_generator.manual_seed(batches.seed)  # `torch.manual_seed` would reseed the GPUs too
             for batch in batches:
                 _errors(self.delivered, batch).mean().backward()
                 torch.nn.utils.clip_grad_norm_(weights, 1.0)
@@ -145,6 +145,6 @@ def _held_out(forecaster: Forecaster, batches: Any) -> list[np.ndarray]:
     """What the linear path missed, the correction, the noise, and which values are scored."""
     parts = []
     for batch in batches:
-        draft, correction, noise = forecaster.parts(batch.past, batch.known, batch.calendar)
+        draft, correction, noise = forecaster.parts(batch.past, batch.known, batch.calendar, batch.age)
         parts.append((batch.truth - draft, correction, noise, batch.scored))
     return [torch.cat(part).numpy() for part in zip(*parts, strict=True)]
