@@ -50,6 +50,13 @@ def test_a_given_split_is_kept(tmp_path):
     assert [len(split) for split in data.splits] == [16, 4, 6]
 
 
+def test_a_class_may_be_called_train(tmp_path):
+    (write_image_folder(tmp_path) / "red").rename(tmp_path / "train")
+    data = ImageFolder(tmp_path, size=8)
+    data.setup("fit")
+    assert data.facts["classes"] == ["train", "蓝 $blue$"]
+
+
 def test_a_broken_image_is_named_before_a_run_starts(command):
     file = write_image_folder(Path("photos")) / "red/3.png"
     file.write_bytes(file.read_bytes()[:100])

@@ -1,10 +1,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from samples import labelled_rows, labelled_sequences, metrics, same_weights
 
 import lstmlab
-from lstmlab.data.labelled_table import LabelledRows
+from lstmlab.data.labelled_table import LabelledRows, LabelledSequences
 
 SEQUENCES = "train lstm_classify --model.net.hidden_size 16 --trainer.max_epochs 15"
 
@@ -69,6 +70,15 @@ def test_a_stream_gives_the_answer_of_the_whole_sequence(cell, command):
         assert answers[0].idxmax() == whole.prediction[name]
 
 
+def test_a_stream_knows_what_stood_for_a_missing_value(command):
+    table = labelled_sequences()
+    table.loc[::9, "level"] = -9999
+    table.to_csv("long.csv", index=False)
+    command(f"{SEQUENCES} --config smoke --data.path long.csv --out run")
+    run = lstmlab.load("run")
+    assert run.stream().push({"level": -9999, "noise": "0.5"}).equals(run.stream().push([np.nan, 0.5]))
+
+
 def test_rows_may_be_interleaved_or_ordered_by_a_time_column(command):
     table = labelled_sequences()
     table["t"] = table.groupby("id").cumcount()
@@ -83,3 +93,51 @@ def test_rows_may_be_interleaved_or_ordered_by_a_time_column(command):
 def test_a_sequence_with_two_labels_is_named(command):
     labelled_sequences().replace({"id": {"s1": "s0"}}).to_csv("long.csv", index=False)
     assert "'s0' has more than one" in command(f"{SEQUENCES} --data.path long.csv", status=2).err
+
+
+def test_a_few_new_rows_are_read_as_the_training_table_was(command):
+    table = labelled_rows().assign(doors=np.resize(["02", "4", "5more"], 90))
+    table.loc[::9, "mass"] = -9999
+    table.to_csv("rows.csv", index=False)
+    command("train bp_table --config smoke --data.path rows.csv --out run")
+    run = lstmlab.load("run")
+    assert run.facts["categories"]["doors"] == ["02", "4", "5more"]
+    expected = run.predict(table.replace({-9999: np.nan}))
+    for count in (1, 3):
+        table[:count].to_csv("new.csv", index=False)
+        pd.testing.assert_frame_equal(run.predict("new.csv"), expected[:count], atol=1e-6)
+
+
+def test_row_numbers_give_no_answer_away_in_any_order(tmp_path):
+    table = labelled_rows().assign(n=range(90), PatientID=range(0, 900, 10), seen=pd.date_range("2024", periods=90))
+    table.sample(frac=1, random_state=0).to_csv(tmp_path / "t.csv", index=False, date_format="%d.%m.%Y")
+    data = LabelledRows(tmp_path / "t.csv")
+    data.setup("fit")
+    assert data.facts["features"] == ["mass", "ratio", "site"]
+
+
+@pytest.mark.parametrize("form", ["%d.%m.%Y", "%m/%d/%Y", "%d %b %Y"])
+def test_sequences_are_ordered_by_dates_as_people_write_them(form, tmp_path):
+    table = labelled_sequences()
+    table["day"] = pd.Timestamp("2024-01-28") + pd.to_timedelta(table.groupby("id").cumcount(), unit="D")
+    table[::-1].to_csv(tmp_path / "t.csv", index=False, date_format=form)
+    data = LabelledSequences(tmp_path / "t.csv", time="day")
+    data.setup("fit")
+    values, _, labels = data.splits.train[torch.arange(len(data.splits.train))]
+    assert values[:, 0, 0].tolist() == [40 if data.facts["classes"][label] == "up" else 60 for label in labels]
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [
+        ("about 5", "pass it to --data.reading.missing."),
+        ("inf", """--data.reading.missing '["inf"]'"""),
+        ("999", """--data.reading.real '["ratio=999"]'"""),
+        ("2e45", "Rescale it"),
+    ],
+)
+def test_a_bad_cell_gets_advice_that_this_command_takes(cell, message, command):
+    table = labelled_rows().astype({"ratio": str})
+    table.loc[[5, 6], "ratio"] = ["-2.5", cell]
+    table.to_csv("rows.csv", index=False)
+    assert message in command("train bp_table --data.path rows.csv", status=2).err

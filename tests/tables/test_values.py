@@ -100,3 +100,12 @@ def test_a_value_that_proved_real_is_not_questioned_in_newer_rows():
 
 def test_the_user_may_name_a_missing_word(save):
     assert read_table(save("y\n1\nn.d.\n3\n"), "y", missing="n.d.").y.isna().tolist() == [False, True, False]
+
+
+def test_a_few_codes_are_categories_though_most_look_like_numbers(save):
+    path = save("y,holiday\n" + "1,0\n2,0\n3,0\n4,a\n" * 5)
+    assert read_table(path, "y", inputs="holiday").holiday.cat.categories.tolist() == ["0", "a"]
+    with pytest.raises(UserError, match="'a' is not a number like the rest"):
+        read_table(path, "holiday")
+    with pytest.raises(UserError, match="Name a column of numbers"):
+        read_table(save("y,sky\n1,sun\n2,rain\n"), "sky")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from lstmlab.tables import find_columns, read_rows
 
 _MOST_CATEGORIES = 200
 _MOST_CLASSES = 1000
+_LARGEST = 1e38  # in single precision
 
 
 @dataclass(frozen=True)
@@ -23,15 +24,23 @@ class Reading:
 
     missing: tuple[str, ...] = ()
     real: tuple[str, ...] = ()
+    dates: str | None = None
     decimal: str | None = None
     encoding: str | None = None
 
-    def rows(self, source: Any, columns: Sequence[str] | None, labels: Sequence[str] = ()) -> pd.DataFrame:
-        try:
-            return read_rows(source, columns, labels=labels, **asdict(self))
-        except UserError as error:  # its messages name the flags of `lstmlab forecast`
-            message = re.sub(r"--(missing|real) (\S+?)([.,]?(?: |$))", r"""--data.reading.\1 '["\2"]'\3""", str(error))
-            raise UserError(re.sub(r"--(decimal|encoding)", r"--data.reading.\1", message)) from error
+
+def read_features(
+    source: Any, columns: Sequence[str] | None, labels: Sequence[str], facts: dict[str, Any]
+) -> pd.DataFrame:
+    """A table's rows, read as the training table was if the facts already tell how."""
+    words, time = list(facts.get("categories", ())), facts["keys"].get("time")
+    try:
+        return read_rows(source, columns, labels=labels, words=words, time=time, **facts["reading"])
+    except UserError as error:  # its messages name the flags of `lstmlab forecast`
+        message = str(error).replace(", or pass --time none to take the rows in order", ", or leave that out")
+        message = re.sub(r"--(missing|real)(?: '([^']*)'|=(-?inf))", r"""--\1 '["\2\3"]'""", message)
+        message = re.sub(r"--(missing|real|dates|decimal|encoding)", r"--data.reading.\1", message)
+        raise UserError(message.replace("--time", "--data.time")) from error
 
 
 def choose_features(frame: pd.DataFrame, asked: Sequence[str] | None, taken: Sequence[str]) -> tuple[list[str], str]:
@@ -57,7 +66,10 @@ def choose_features(frame: pd.DataFrame, asked: Sequence[str] | None, taken: Seq
 
 def _is_identifier(column: pd.Series) -> bool:
     if pd.api.types.is_numeric_dtype(column):
-        return bool((column % 1 == 0).all() and column.is_unique and column.is_monotonic_increasing)
+        counts = column.is_monotonic_increasing or column.is_monotonic_decreasing
+        dense = column.max() - column.min() < len(column)  # row numbers, since shuffled
+        named = re.search(r"(?i:(^|[ _.])id$|编号|序号)|[a-z]I[Dd]$", str(column.name))
+        return bool((column % 1 == 0).all() and column.is_unique and (counts or dense or named))
     return column.nunique() > min(max(len(column) / 2, 2), _MOST_CATEGORIES)
 
 
@@ -103,6 +115,8 @@ def encode(frame: pd.DataFrame, facts: dict[str, Any]) -> Tensor:
             text = column.map("{:.15g}".format) if pd.api.types.is_numeric_dtype(column) else column.astype(str)
             blocks.append(pd.Index(known).get_indexer(text)[:, None] == np.arange(len(known)))
         elif pd.api.types.is_numeric_dtype(column) or column.isna().all():
+            if (column.astype(float).abs() > _LARGEST).any():
+                raise UserError(f"{spelt!r} holds numbers beyond {_LARGEST:g}. Rescale it, or take its logarithm.")
             blocks.append(column.to_numpy(np.float32)[:, None])
         else:
             raise UserError(f"{spelt!r} held numbers in training, and here it holds text: {column.dropna().iloc[0]!r}.")

@@ -73,7 +73,8 @@ class ImageFolder(ImageData):
         if not self.path.is_dir():
             raise UserError(f"There is no folder {self.path}.")
         given = {_SPLIT_NAMES.get(folder.name.lower()): folder for folder in _subfolders(self.path)}
-        folders = {name: folder for name, folder in given.items() if name} if "train" in given else {"train": self.path}
+        is_split = "train" in given and (None not in given or _labelled(given["train"]))  # or a class of vehicles
+        folders = {name: folder for name, folder in given.items() if name} if is_split else {"train": self.path}
         parts = {name: found for name, folder in folders.items() if (found := _labelled(folder))}
         if "train" not in parts:
             raise UserError(f"{folders['train']} should hold a folder of images for each class, and holds none.")

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from lstmlab.data.base import DataModule, Rows, Samples, Splits
-from lstmlab.data.features import Reading, choose_features, describe, encode, label_codes
+from lstmlab.data.features import Reading, choose_features, describe, encode, label_codes, read_features
 from lstmlab.data.labelled import class_facts, hold_out
 from lstmlab.errors import UserError
 from lstmlab.tables import find_columns
@@ -40,11 +40,12 @@ class LabelledRows(DataModule):
     ) -> None:
         super().__init__(batch_size)
         self.path, self.test_path, self.label, self.features = path, test_path, label, features
-        self.reading, self.val_share, self.test_share = reading or Reading(), val_share, test_share
-        self.facts = {"reading": asdict(self.reading), "keys": {}}  # keys: the columns that tell samples apart
+        self.val_share, self.test_share = val_share, test_share
+        self.facts = {"reading": asdict(reading or Reading()), "keys": {}}  # keys: the columns that tell samples apart
 
     def split(self) -> Splits:
         frame, samples, names = self._read(self.path, self.features)
+        self.facts["reading"] |= frame.attrs["options"]
         taken = find_columns([self.label, *self.facts["keys"].values()], frame.columns)
         features, sentence = choose_features(frame, self.features, taken)
         self.account = f"{frame.attrs['account']}\n{len(names):,} samples; {sentence}".strip()
@@ -71,7 +72,7 @@ class LabelledRows(DataModule):
         cls, source: Any, columns: list[str] | None, labels: list[str], facts: dict[str, Any]
     ) -> tuple[pd.DataFrame, np.ndarray, pd.DataFrame]:
         """The rows in order, the number of each row's sample, and what names each sample."""
-        frame = Reading(**facts["reading"]).rows(source, columns, labels)
+        frame = read_features(source, columns, labels, facts)
         return frame, np.arange(len(frame)), pd.DataFrame({"row": range(1, len(frame) + 1)})
 
     @staticmethod
@@ -133,24 +134,13 @@ class LabelledSequences(LabelledRows):
         cls, source: Any, columns: list[str] | None, labels: list[str], facts: dict[str, Any]
     ) -> tuple[pd.DataFrame, np.ndarray, pd.DataFrame]:
         keys = facts["keys"]
-        frame = Reading(**facts["reading"]).rows(source, columns, [keys["id"], *labels])
+        frame = read_features(source, columns, [keys["id"], *labels], facts)
         id, *time = find_columns(list(keys.values()), frame.columns)
         samples, ids = pd.factorize(frame[id].astype(str))
-        order = np.lexsort([*(_sortable(frame[name]) for name in time), samples])
+        order = np.lexsort([*(frame[name].rank() for name in time), samples])
         return frame.iloc[order], samples[order], pd.DataFrame({id: ids})
 
     @staticmethod
     def samples(values: Tensor, samples: np.ndarray, chosen: Tensor, labels: Tensor) -> Samples:
         lengths = torch.tensor(np.bincount(samples))
         return Ragged(values, (lengths.cumsum(0) - lengths)[chosen], lengths[chosen], labels[chosen])
-
-
-def _sortable(times: pd.Series) -> np.ndarray:
-    if not pd.api.types.is_numeric_dtype(times):
-        times = pd.to_datetime(times.astype(str), format="ISO8601", utc=True, errors="coerce").dt.tz_localize(None)
-    if times.isna().any():
-        raise UserError(
-            f"{times.name!r} must hold numbers or year-first dates, and line {times.isna().idxmax()} does not. "
-            "If the rows are already in order, leave out --data.time."
-        )
-    return times.to_numpy()

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 import torch
 
-from lstmlab.data.features import encode
+from lstmlab.data.features import encode, read_features
 from lstmlab.errors import UserError
 from lstmlab.networks.recurrent import RecurrentState
 from lstmlab.networks.sequence_classifier import SequenceClassifier
@@ -26,7 +26,8 @@ class Stream:
     def push(self, step: Mapping[str, Any] | pd.Series | Sequence[float]) -> pd.Series:
         """Each class's probability after one more step: the features by name, or numbers in the model's order."""
         if isinstance(step, Mapping | pd.Series) and "features" in self.facts:
-            x = encode(pd.DataFrame([dict(step)]), self.facts)
+            row = read_features(pd.DataFrame([dict(step)]), self.facts["features"], [], self.facts | {"keys": {}})
+            x = encode(row, self.facts)
         else:
             x = torch.tensor([list(step)], dtype=torch.float32) / self.facts.get("pixel_max", 1)
         if x.shape != (1, self.facts["input_size"]) or x.isinf().any():

@@ -15,6 +15,7 @@ from lstmlab.tables.source import Source, spread
 from lstmlab.tables.writing import unprotect
 
 Column: TypeAlias = np.ndarray | ExtensionArray
+MOST_CODES = 10  # a column with so few different values, among them words, holds codes such as 2, 4 and 5more
 
 
 def typed_column(source: Source, name: str, missing: Collection[str], *, asked: bool, numeric: bool = False) -> Column:
@@ -48,18 +49,42 @@ def _typed(source: Source, name: str, missing: Collection[str], numeric: bool) -
 
 
 def _from_text(source: Source, name: str, text: pd.Series, missing: Collection[str], numeric: bool) -> Column:
-    lower = text.str.lower()
-    absent = lower.isin([*MISSING_WORDS, *(word.lower() for word in missing)]).to_numpy()
+    absent = _absent(text, missing)
     sample = spread(text[~absent])
     if len(sample) and sample.str.lower().isin(["true", "false"]).all():
-        text = lower.replace({"true": "1", "false": "0"})
-    elif not numeric and len(sample) and matches(sample, LOOKS_LIKE_NUMBER).mean() <= 0.5:
-        return _categories(text.mask(absent & (lower != "none")), [])  # among words, "None" is one more word
+        text = text.str.lower().replace({"true": "1", "false": "0"})
+    elif not numeric and len(sample) and _holds_words(sample, text[~absent]):
+        return word_column(source, name, missing)
     numbers = parse_numbers(text.mask(absent), source.decimal_mark(name, sample))
     if (bad := np.isnan(numbers) & ~absent).any():
-        fix = "Correct it, or pass it to --missing if it means that there is no value."
+        if np.isnan(numbers).all() and not matches(sample, LOOKS_LIKE_NUMBER).any():
+            raise source.bad_cell(name, bad, "is not a number", "Name a column of numbers.")
+        fix = "Correct it or, if it means that there is no value, pass it to --missing."
         raise source.bad_cell(name, bad, "is not a number like the rest", fix)
     return numbers
+
+
+def _absent(text: pd.Series, missing: Collection[str]) -> np.ndarray:
+    return text.str.lower().isin([*MISSING_WORDS, *(word.lower() for word in missing)]).to_numpy()
+
+
+def _holds_words(sample: pd.Series, cells: pd.Series) -> bool:
+    """Whether a column is text, as opposed to numbers with bad cells among them."""
+    dates = matches(sample, r"\d+\.\d\d?\.\d+\.?(?: .*)?")  # 31.01.2024 is all digits and marks
+    if (matches(sample, LOOKS_LIKE_NUMBER) & ~dates).mean() <= 0.5:
+        return True
+    if sample.nunique() > MOST_CODES:
+        return False
+    values = pd.Series(cells.unique())
+    return len(values) <= min(MOST_CODES, len(cells) / 2) and not matches(values, LOOKS_LIKE_NUMBER).all()
+
+
+def word_column(source: Source, name: str, missing: Collection[str]) -> pd.Categorical:
+    """A column as categories, whatever its cells look like. Among words, "None" is one more word."""
+    text = source.text(name)
+    if source.cells[name].dtype.kind == "f":
+        text = text.str.removesuffix(".0")
+    return _categories(text.mask(_absent(text, missing) & (text.str.lower() != "none")), [])
 
 
 def label_column(source: Source, name: str) -> pd.Categorical:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from lstmlab.errors import UserError
+from lstmlab.errors import UserError, unknown
 from lstmlab.tables.numbers import extract
 from lstmlab.tables.zones import with_zone
 
@@ -150,3 +150,8 @@ def _evenness(days: pd.DatetimeIndex) -> float:
     return float(np.minimum(steps, np.quantile(steps, 0.5, method="lower")).sum() / steps.sum()) * (
         1 if in_order else 0.4
     )
+
+
+def check_order(order: str | None) -> None:
+    if order not in (None, *ORDERS):
+        raise unknown("order of dates", order, ORDERS)

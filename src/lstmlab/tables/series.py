@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lstmlab.errors import UserError, unknown
+from lstmlab.errors import UserError
 from lstmlab.tables.calendar import Calendar, series_codes
 from lstmlab.tables.columns import Column, label_column, typed_column
-from lstmlab.tables.dates import ORDERS
+from lstmlab.tables.dates import check_order
 from lstmlab.tables.names import Names, as_list, find_columns
 from lstmlab.tables.ordering import ordered_rows
 from lstmlab.tables.source import Origin, Source, open_source
@@ -83,8 +83,7 @@ def read_series(
         decimal: "." or ",", where the numbers leave it open.
         calendar: that of an earlier table, which this one must follow.
     """
-    if dates not in (None, *ORDERS):
-        raise unknown("order of dates", dates, ORDERS)
+    check_order(dates)
     opened = open_source(source, as_list(target), decimal, encoding)
     names = list(opened.cells)
     targets, known, inputs, ids = (find_columns(role, names) for role in (target, known, inputs, id))
@@ -134,8 +133,7 @@ def read_series(
         "known": known,
         "time": as_list(time),
         "id": ids,
-        "missing": stand_ins.missing + list(stand_ins.found),
-        "real": stand_ins.real + stand_ins.accepted,
+        **stand_ins.options,
         "dates": found.order if found else None,
         "decimal": decimal,
         "encoding": encoding,

@@ -28,6 +28,11 @@ class StandIns:
     found: dict[str, str] = field(default_factory=dict)  # entry -> line of the account
     accepted: list[str] = field(default_factory=list)  # suspects that proved real; a few newer rows might not prove it
 
+    @property
+    def options(self) -> dict[str, list[str]]:
+        """What was said and found, as the options that settle the same for newer rows."""
+        return {"missing": self.missing + list(self.found), "real": self.real + self.accepted}
+
     def missing_in(self, name: str) -> list[str]:
         return _for_column(self.missing, name)
 

@@ -60,7 +60,7 @@ def find_times(source: Source, given: list[str], order: str | None, taken: list[
     if not given:
         return _likeliest(source, [name for name in names if name not in taken], order)
     names = find_columns(given, names)
-    return _from_parts(source, names) or _with_clock(source, _from_column(source, names[0], order), names[1:])
+    return _from_parts(source, names) or _with_clock(source, time_column(source, names[0], order), names[1:])
 
 
 def _likeliest(source: Source, names: list[str], order: str | None) -> Times | None:
@@ -69,10 +69,10 @@ def _likeliest(source: Source, names: list[str], order: str | None) -> Times | N
     dated = (name for name in ranked if _holds_dates(source, name))
     if (name := next(dated, None)) is not None:
         if name in source.index:
-            return _from_column(source, name, order)
+            return time_column(source, name, order)
         if not DATE.fullmatch(fold(name)):  # a day of export or of opening varies less than the time does
             name = max([name, *dated], key=lambda name: spread(source.cells[name]).nunique())
-        return _with_clock(source, _from_column(source, name, order), names)
+        return _with_clock(source, time_column(source, name, order), names)
     if times := _from_parts(source, names):
         return times
     for name in ranked:
@@ -86,7 +86,7 @@ def _likeliest(source: Source, names: list[str], order: str | None) -> Times | N
         else:  # dates that cannot be read are an error, since the rows might be newest first
             found = DATED.fullmatch(folded) and _mostly(source, name, r".*(?:19|20)\d\d.*")
         if found or DATE.fullmatch(folded):
-            return _with_clock(source, _from_column(source, name, order), names)
+            return _with_clock(source, time_column(source, name, order), names)
     return None
 
 
@@ -108,7 +108,7 @@ def _mostly(source: Source, name: str, pattern: str) -> bool:
     return matches(respell(spread(source.cells[name], 100).astype("str").str.strip()), pattern).mean() > 0.5
 
 
-def _from_column(source: Source, name: str, order: str | None) -> Times:
+def time_column(source: Source, name: str, order: str | None) -> Times:
     cells = source.cells[name]
     if isinstance(cells.dtype, pd.PeriodDtype):
         times = Times(pd.PeriodIndex(cells).to_timestamp(), [name])
