@@ -5,8 +5,8 @@ model:
     net:
       class_path: lstmlab.networks.sequence.SequenceNetwork
       init_args:
-        cell: {class_path: lstmlab.cells.LSTM, init_args: {forget_bias: 2}}
-        hidden_size: 16
+        cell: {class_path: lstmlab.cells.LSTM, init_args: {chrono: 40}}
+        hidden_size: 48
     optimization:
       learning_rate: 0.02
 data:
@@ -16,5 +16,5 @@ data:
     sentences: 3
     batch_size: 32
 trainer:
-  max_epochs: 10
+  max_epochs: 15
   gradient_clip_val: 1.0

@@ -15,6 +15,8 @@ parts:
       - text: With the state reset after each string, both cells learn the embedded Reber grammar.
         score: test/accuracy
         above: 0.95
+    figures:
+      learning: {table: tensorboard, x: step, y: val/accuracy, hue: cell, marks: {chance: 0.5}}
   continual:
     probe: lstmlab.analysis.probes.cell_state.StateGrowth
     settings:
@@ -28,7 +30,11 @@ parts:
         score: state/growth
         of: {cell: with forget gate}
         below: 2
-      - text: With no reset, the 1997 cell fails.
+      - text: With no reset, the 1997 cell does worse than with a forget gate.
+        score: test/accuracy
+        of: {cell: lstm1997}
+        below: {cell: with forget gate}
+      - text: It falls to chance.
         score: test/accuracy
         of: {cell: lstm1997}
         below: 0.6
@@ -38,3 +44,4 @@ parts:
         above: 0.95
     figures:
       state: {table: state, x: step, y: largest_state, hue: cell, log: y, title: The cell state along 80 joined strings}
+      accuracy: {x: cell, y: test/accuracy, marks: {chance: 0.5}, title: The second T or P of 80 joined strings}

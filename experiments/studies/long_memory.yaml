@@ -29,8 +29,8 @@ parts:
   copy:
     experiment: lstm_copy
     claims:
-      - {text: Both LSTMs copy at every lag., score: test/accuracy, of: {cell: [lstm1997, lstm]}, above: 0.9}
-      - {text: The GRU copies at every lag., score: test/accuracy, of: {cell: gru}, above: 0.9}
+      - {text: The LSTM copies at every lag., score: test/accuracy, of: {cell: lstm}, above: 0.9}
+      - {text: So do the 1997 cell and the GRU., score: test/accuracy, of: {cell: [lstm1997, gru]}, above: 0.9}
       - {text: The RNN cannot copy over 200 steps., score: test/accuracy, of: {cell: rnn, lag: 200}, below: 0.25}
     figures:
       accuracy: {x: lag, y: test/accuracy, hue: cell, log: x, marks: {chance: 0.125}, title: Copying three digits}

@@ -1,5 +1,5 @@
 # No variant beats the peephole LSTM; its forget gate and output squasher matter most, and the learning rate above all.
-# Greff et al. (2017) in small: 40 draws a variant where they had 200, and 12 epochs of Adam where they had 150 of SGD.
+# Greff et al. (2017) in small: 30 draws a variant where they had 200, and 12 epochs of Adam where they had 150 of SGD.
 experiment: lstm_jsb
 settings:
   model.net.dropout: 0
@@ -11,8 +11,8 @@ vary:
   model.net.cell: [peephole, nig, nfg, nog, niaf, noaf, cifg, lstm, fgr]  # lstm is the paper's NP
 search:
   method: random
-  trials: 40
-  keep: 8
+  trials: 30
+  keep: 6
   space:
     model.optimization.learning_rate: {low: 0.0003, high: 0.1, log: true}
     model.net.hidden_size: {low: 20, high: 200, log: true}

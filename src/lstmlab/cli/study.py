@@ -23,7 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from lstmlab.analysis.studies.folder import choose_folder
-    from lstmlab.analysis.studies.plan import read_study
+    from lstmlab.analysis.studies.reading import read_study
 
     if args.jobs is not None and args.jobs < 1:
         raise UserError(f"--jobs must be at least 1; got {args.jobs}.")

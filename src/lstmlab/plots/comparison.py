@@ -46,6 +46,8 @@ def plot_comparison(
             axes.set_yscale("log")
         if "x" in log and not named:
             axes.set_xscale("log")
+        if named:
+            axes.set_xlim(-0.6, len(places) - 0.4)
         if named or len(places) <= _FEW:
             axes.set_xticks(range(len(places)) if named else places, [str(place) for place in places])
             axes.set_xticks([], minor=True)

@@ -1,6 +1,5 @@
 """Running a study from its plan to its report."""
 
-from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
@@ -9,7 +8,7 @@ from lstmlab.analysis.studies.folder import REPORT, choose_folder, new_folder, w
 from lstmlab.analysis.studies.plan import Part, Study, Trial
 from lstmlab.analysis.studies.report import write_report
 from lstmlab.analysis.studies.search import best_draws, importances, rounds
-from lstmlab.analysis.studies.trial import Record, check, is_settled
+from lstmlab.analysis.studies.trial import Record, is_settled, mistake
 from lstmlab.analysis.studies.workers import Workers, dask_workers, local_workers
 from lstmlab.errors import UserError
 from lstmlab.runs.folder import RunFolder
@@ -35,17 +34,14 @@ def run_study(study: Study, out: Path | None = None, jobs: int = 1, dask: str | 
 
 def _check_runnable(part: Part) -> None:
     """A mistake that spoils every condition ends the study before it has a folder. One that spoils some is recorded."""
-    errors = []
+    errors: list[UserError] = []
     for trial in next(rounds(part, lambda _: {}))[:: len(part.seeds)]:
-        with suppress(Exception):  # a fault in the user's code is recorded with its traceback
-            try:
-                check(trial)
-            except UserError as error:
-                errors.append(error)
-                if len(errors) == 1 or error.args != errors[0].args or not isinstance(error.__cause__, OSError):
-                    continue
-                break  # the same file or download is missing again
-        return
+        error = mistake(trial)
+        if error is None:
+            return
+        if isinstance(error.__cause__, OSError) and errors and error.args == errors[0].args:
+            break  # the same download fails again, and each try may take a while
+        errors.append(error)
     raise errors[0]
 
 

@@ -58,11 +58,17 @@ def has_begun(folder: Path) -> bool:
     return folder.exists() and Record.read(folder) is None
 
 
-def check(trial: Trial) -> None:
-    """Raise what is wrong with the trial's settings or data, without writing anything."""
-    if trial.experiment:
-        Assembly(trial.experiment, trusted=True)
-    _probe(trial)
+def mistake(trial: Trial) -> UserError | None:
+    """What is wrong with the trial's settings or data. Nothing is written."""
+    try:
+        if trial.experiment:
+            Assembly(trial.experiment, trusted=True)
+        _probe(trial)
+    except UserError as error:
+        return error
+    except Exception:  # a fault in the user's code, which running the trial records with its traceback
+        pass
+    return None
 
 
 def run_trial(trial: Trial, root: Path, working_folder: Path) -> Trial:

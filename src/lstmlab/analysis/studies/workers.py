@@ -1,8 +1,6 @@
 """Where trials run: in this process, in joblib's worker processes, or on a Dask cluster."""
 
 import os
-import threading
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -10,6 +8,7 @@ from pathlib import Path
 from joblib import Parallel, delayed, parallel_config
 from joblib.externals.loky import BrokenProcessPool
 
+from lstmlab.analysis.studies.orphans import end_with
 from lstmlab.analysis.studies.plan import Trial
 from lstmlab.analysis.studies.trial import Record, has_begun, is_settled, run_trial
 from lstmlab.errors import UserError
@@ -54,7 +53,7 @@ class Workers:
 
 @contextmanager
 def local_workers(jobs: int) -> Iterator[Workers]:
-    with parallel_config("loky", inner_max_num_threads=1, initializer=_end_with, initargs=(os.getpid(),)):
+    with parallel_config("loky", inner_max_num_threads=1, initializer=end_with, initargs=(os.getpid(),)):
         yield Workers(jobs, (BrokenProcessPool,))
 
 
@@ -74,14 +73,3 @@ def dask_workers(address: str) -> Iterator[Workers]:
             raise UserError(f"Some Dask workers cannot see {Path.cwd()}. Run the study from a folder that all share.")
         stack.enter_context(parallel_config("dask"))
         yield Workers(-1, (KilledWorker,))
-
-
-def _end_with(parent: int) -> None:
-    """Without this, the workers of a killed study would go on with the trials in their queue."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
