@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from made_up_chorales import write_chorales
+from runs.test_many_processes import two_nodes
 from scipy.io import loadmat, savemat
 
 import lstmlab
@@ -130,3 +131,10 @@ def test_an_lstm_learns_the_grammar_and_predicts_from_symbols(tmp_path, capsys):
     assert [run.predict(f"B {key} B T X S E").iloc[-1].idxmax() for key in "TP"] == ["T", "P"]
     assert main(["predict", str(tmp_path), "B Q"]) == 2
     assert "Unknown symbol 'Q'" in capsys.readouterr().err
+
+
+def test_two_processes_learn_what_one_does(command):
+    line = "train lstm_order --data.lag 10 --data.samples 64 --trainer.max_epochs 2 --model.draw false"
+    command(f"{line} --out one")
+    assert two_nodes(f"{line} --out two") == [0, 0]
+    assert lstmlab.load("two").metrics == pytest.approx(lstmlab.load("one").metrics, rel=1e-3)

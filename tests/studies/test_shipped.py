@@ -1,6 +1,7 @@
 """Every shipped study at its smoke size, and the probes against what is known in closed form."""
 
 import re
+from pathlib import Path
 
 import pandas as pd
 import pooch
@@ -15,6 +16,8 @@ from lstmlab.analysis.probes.gradient_flow import GradientThroughTime, SigmoidCh
 from lstmlab.cli.main import main
 from lstmlab.data.grammars import Agreement
 from lstmlab.runs.settings import available
+
+MANUAL = Path(__file__).parents[2] / "docs" / "studies.md"
 
 
 @pytest.mark.parametrize(("name", "file"), available("study").items())
@@ -73,3 +76,11 @@ def test_the_agreement_probe_finds_subjects_and_clauses():
     assert picked(is_subject) == "keys child"
     assert picked(in_clause & plural) == "near the dog ," and picked(in_clause & ~plural) == "behind the books ,"
     assert picked(_between_sentences(is_subject, in_clause)) == "are old . the child"
+
+
+@pytest.mark.parametrize(
+    "example", re.findall(r"```yaml\n(.*?)```", MANUAL.read_text(encoding="utf-8"), re.DOTALL), ids=["study", "tuning"]
+)
+def test_the_manuals_examples_run(example, command):
+    Path("example.yaml").write_text(example)
+    assert "failed" not in command("study example.yaml --config smoke --jobs 1").out

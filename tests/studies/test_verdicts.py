@@ -1,10 +1,12 @@
 import math
 
+import numpy as np
 import pandas as pd
 import pytest
 from scipy.stats import ttest_ind
 
-from lstmlab.analysis.studies.form import Claim
+from lstmlab.analysis.studies.form import Claim, Range, Search
+from lstmlab.analysis.studies.search import importances
 from lstmlab.analysis.studies.verdicts import judge, verdict
 
 
@@ -52,3 +54,11 @@ def test_many_comparisons_share_the_level_of_a_claim_of_no_difference():
     base, lower = [10, 11, 12], [8, 9, 10]  # p = 0.035
     assert verdict(findings({"base": base, "a": lower}, not_below={"cell": "base"})) == "does not hold"
     assert verdict(findings({"base": base, "a": lower, "b": base}, not_below={"cell": "base"})) == "holds"
+
+
+def test_importance_is_measured_on_the_scale_of_the_draws():
+    rng = np.random.default_rng(0)
+    rate, noise = 10 ** rng.uniform(-6, 0, 200), rng.uniform(0, 1, 200)
+    results = pd.DataFrame({"rate": rate, "noise": noise, "val/loss": 2 * np.log10(rate) / 6 + noise})
+    shares = importances(Search({"rate": Range(1e-6, 1.0, log=True), "noise": Range(0.0, 1.0)}), results)
+    assert shares["rate"] == pytest.approx(4 / 5, abs=0.08)  # the two terms' variances are as 4 to 1

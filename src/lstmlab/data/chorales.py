@@ -24,7 +24,7 @@ class Chorales(SequenceData):
         path: JSB_Chorales.mat, or a file of its layout. By default it is downloaded once.
     """
 
-    inputs = outputs = tuple(f"key_{number}" for number in range(21, 109))  # by MIDI number
+    inputs = outputs = tuple(f"key_{number}" for number in range(1, 89))
     kind = "keys"
 
     def __init__(self, path: Path | None = None, batch_size: int = 8) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from lstmlab.plots.canvas import BASELINE, MODEL, TRUTH, house_style, new_figure
 
@@ -76,6 +77,9 @@ def plot_search(rows: pd.DataFrame, logs: dict[str, bool], score: str) -> Figure
         axes.set(xlabel=name.replace("_", " "), title="" if share is None else f"importance {share.iloc[0]:.2f}")
         if log:
             axes.set_xscale("log")
+            wide = values.max() > 30 * values.min()
+            axes.xaxis.set_major_locator(LogLocator(subs=(1,) if wide else (1, 2, 5)))
+            axes.xaxis.set_major_formatter("{x:g}")
             axes.tick_params(axis="x", which="minor", labelbottom=False)
     if 0 < 10 * rows[score].min() < rows[score].max():
         grid[0].set_yscale("log")

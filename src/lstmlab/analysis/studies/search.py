@@ -50,8 +50,11 @@ def importances(search: Search, results: pd.DataFrame) -> dict[str, float]:
     usable = results[costs < math.inf]
     if costs[usable.index].nunique() < 2:
         return {}
+    # Optuna's fANOVA averages over a linear scale, which would miss most of what a setting drawn on a log scale does.
+    logs = {key: values for key, values in search.space.items() if isinstance(values, Range) and values.log}
+    distributions |= {key: FloatDistribution(math.log(ends.low), math.log(ends.high)) for key, ends in logs.items()}
     for index, row in usable.iterrows():
-        settings = {key: row[column(key)] for key in search.space}
+        settings = {key: math.log(row[column(key)]) if key in logs else row[column(key)] for key in search.space}
         searcher.add_trial(optuna.create_trial(params=settings, distributions=distributions, value=costs[index]))
     shares = optuna.importance.get_param_importances(searcher, evaluator=FanovaImportanceEvaluator(n_trees=16, seed=0))
     return {column(key): share for key, share in shares.items()}
