@@ -57,6 +57,20 @@ def test_a_class_may_be_called_train(tmp_path):
     assert data.facts["classes"] == ["train", "蓝 $blue$"]
 
 
+def test_copies_of_a_training_image_are_not_tested_on(tmp_path):
+    for file in list(write_image_folder(tmp_path).glob("*/*")):
+        file.with_stem(f"{file.stem} copy").write_bytes(file.read_bytes())
+    data = ImageFolder(tmp_path, size=8)
+    data.setup("fit")
+    assert [len(part[torch.arange(len(part))][0].unique(dim=0)) for part in data.splits] == [12, 4, 4]
+
+
+def test_photos_that_cannot_be_opened_are_not_silently_left_out(tmp_path):
+    (write_image_folder(tmp_path) / "red/IMG_1.HEIC").write_bytes(b"from a phone")
+    with pytest.raises(lstmlab.UserError, match=r"IMG_1\.HEIC.*JPEG"):
+        ImageFolder(tmp_path, size=8).setup("fit")
+
+
 def test_a_broken_image_is_named_before_a_run_starts(command):
     file = write_image_folder(Path("photos")) / "red/3.png"
     file.write_bytes(file.read_bytes()[:100])

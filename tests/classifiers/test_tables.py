@@ -130,7 +130,7 @@ def test_sequences_are_ordered_by_dates_as_people_write_them(form, tmp_path):
 @pytest.mark.parametrize(
     ("cell", "message"),
     [
-        ("about 5", "pass it to --data.reading.missing."),
+        ("about 5", "--data.reading.missing. To leave the column out"),
         ("inf", """--data.reading.missing '["inf"]'"""),
         ("999", """--data.reading.real '["ratio=999"]'"""),
         ("2e45", "Rescale it"),
@@ -141,3 +141,20 @@ def test_a_bad_cell_gets_advice_that_this_command_takes(cell, message, command):
     table.loc[[5, 6], "ratio"] = ["-2.5", cell]
     table.to_csv("rows.csv", index=False)
     assert message in command("train bp_table --data.path rows.csv", status=2).err
+
+
+@pytest.mark.parametrize("kind", [LabelledRows, LabelledSequences])
+def test_copies_of_a_training_sample_are_not_tested_on(kind, tmp_path):
+    table = labelled_rows().assign(id="") if kind is LabelledRows else labelled_sequences()
+    pd.concat([table.assign(id=table.id + copy) for copy in "abc"]).to_csv(tmp_path / "t.csv", index=False)
+    data = kind(tmp_path / "t.csv", features=[name for name in table if name not in ("id", "label")])
+    data.setup("fit")
+    train, val, test = ({str(part[torch.tensor([at])][0]) for at in range(len(part))} for part in data.splits)
+    assert len(train | val | test) == len(train) + len(val) + len(test) == sum(map(len, data.splits)) / 3
+
+
+def test_a_table_of_flags_is_still_split_by_rows(tmp_path):
+    labelled_rows()[["site", "label"]].to_csv(tmp_path / "t.csv", index=False)
+    data = LabelledRows(tmp_path / "t.csv", val_share=0.1)
+    data.setup("fit")
+    assert [len(part) for part in data.splits] == [63, 9, 18]

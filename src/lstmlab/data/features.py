@@ -40,6 +40,8 @@ def read_features(
         message = str(error).replace(", or pass --time none to take the rows in order", ", or leave that out")
         message = re.sub(r"--(missing|real)(?: '([^']*)'|=(-?inf))", r"""--\1 '["\2\3"]'""", message)
         message = re.sub(r"--(missing|real|dates|decimal|encoding)", r"--data.reading.\1", message)
+        if columns is None and "is not a number" in message:
+            message += " To leave the column out, name the others: --data.features '[a, b]'."
         raise UserError(message.replace("--time", "--data.time")) from error
 
 

@@ -1,5 +1,6 @@
 """A user's folder of class folders."""
 
+import hashlib
 import math
 import tempfile
 import weakref
@@ -13,7 +14,7 @@ from torch import Tensor
 
 from lstmlab.data.augmentation import Augmentation, augmented
 from lstmlab.data.base import Samples, Splits
-from lstmlab.data.labelled import class_facts, hold_out
+from lstmlab.data.labelled import class_facts, hold_out_together
 from lstmlab.data.pictures import ImageData, decode, find_images, is_hidden
 from lstmlab.errors import UserError
 
@@ -90,7 +91,10 @@ class ImageFolder(ImageData):
 
         if drawn := {name: share for name, share in self.shares.items() if name not in parts}:
             pool = parts["train"]
-            for name, indices in zip(["train", *drawn], hold_out(labels(pool), *drawn.values()), strict=True):
+            contents = np.array([hashlib.sha256(file.read_bytes()).hexdigest() for file, _ in pool], object)
+            for name, indices in zip(
+                ["train", *drawn], hold_out_together(labels(pool), contents, *drawn.values()), strict=True
+            ):
                 parts[name] = [pool[index] for index in indices.tolist()]
         train, val, test = (
             DiskImages([file for file, _ in parts[name]], labels(parts[name]), self.shape) for name in Splits._fields

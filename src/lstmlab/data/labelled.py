@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -27,6 +29,13 @@ def hold_out(labels: Tensor, *shares: float) -> list[Tensor]:
             sizes.append(max(min(max(round(share * len(members)), 1), len(members) - sum(sizes) - 1), 0))
         pieces.append(members.split([len(members) - sum(sizes), *sizes]))
     return [torch.cat(part).sort().values for part in zip(*pieces, strict=True)]
+
+
+def hold_out_together(labels: Tensor, contents: np.ndarray, *shares: float) -> list[Tensor]:
+    """The same, but samples with equal `contents` stay in one part: a copy of a training sample tests nothing."""
+    groups = pd.factorize(contents)[0]
+    parts = hold_out(labels[np.unique(groups, return_index=True)[1]], *shares)
+    return [torch.from_numpy(np.flatnonzero(np.isin(groups, part.numpy()))) for part in parts]
 
 
 def class_facts(classes: Sequence[Any]) -> dict[str, Any]:

@@ -12,11 +12,12 @@ from torch import Tensor
 
 from lstmlab.data.base import DataModule, Rows, Samples, Splits
 from lstmlab.data.features import Reading, choose_features, describe, encode, label_codes, read_features
-from lstmlab.data.labelled import class_facts, hold_out
+from lstmlab.data.labelled import class_facts, hold_out_together
 from lstmlab.errors import UserError
 from lstmlab.tables import find_columns
 
 _PREDICTION_BATCH = 256
+_RARE = 0.02  # samples that are equal more often than this are so by nature, as in a table of a few flags
 
 
 class LabelledRows(DataModule):
@@ -50,7 +51,8 @@ class LabelledRows(DataModule):
         features, sentence = choose_features(frame, self.features, taken)
         self.account = f"{frame.attrs['account']}\n{len(names):,} samples; {sentence}".strip()
         labels, classes = label_codes(names)
-        train, val, *rest = hold_out(labels, self.val_share, *([] if self.test_path else [self.test_share]))
+        shares = [self.val_share] if self.test_path else [self.val_share, self.test_share]
+        train, val, *rest = hold_out_together(labels, _contents(frame[features], samples), *shares)
         self.facts |= class_facts(classes) | describe(frame.loc[np.isin(samples, train.numpy()), features])
         values = encode(frame, self.facts)
         parts = [self.samples(values, samples, part, labels) for part in (train, val, *rest)]
@@ -144,3 +146,13 @@ class LabelledSequences(LabelledRows):
     def samples(values: Tensor, samples: np.ndarray, chosen: Tensor, labels: Tensor) -> Samples:
         lengths = torch.tensor(np.bincount(samples))
         return Ragged(values, (lengths.cumsum(0) - lengths)[chosen], lengths[chosen], labels[chosen])
+
+
+def _contents(rows: pd.DataFrame, samples: np.ndarray) -> np.ndarray:
+    """A number for each sample, which its copies share."""
+    starts = np.unique(samples, return_index=True)[1]
+    steps = rows.set_axis(np.arange(len(rows)) - starts[samples])  # the index is hashed too, so order counts
+    _, groups, counts = np.unique(
+        np.add.reduceat(pd.util.hash_pandas_object(steps).to_numpy(), starts), return_inverse=True, return_counts=True
+    )
+    return np.where(counts[groups] <= _RARE * len(groups), groups, -1 - np.arange(len(groups)))

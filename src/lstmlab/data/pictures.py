@@ -16,6 +16,7 @@ from lstmlab.errors import UserError
 from lstmlab.tables import read_rows
 
 SUFFIXES = (".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+_PHONE_SUFFIXES = (".heic", ".heif")  # Pillow needs a plugin for these; they are named, not silently left out
 _CHUNK = 64  # images decoded, or predicted, at a time
 
 
@@ -23,8 +24,12 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "@eaDir")
 
 
+def _is_image(file: Path) -> bool:
+    return file.suffix.lower() in SUFFIXES + _PHONE_SUFFIXES
+
+
 def find_images(folder: Path) -> list[Path]:
-    files = (file for file in folder.rglob("*") if file.suffix.lower() in SUFFIXES and not file.is_dir())
+    files = (file for file in folder.rglob("*") if _is_image(file) and not file.is_dir())
     return sorted(file for file in files if not any(map(is_hidden, file.relative_to(folder).parts)))
 
 
@@ -42,7 +47,9 @@ def _pixels(source: Path | Image.Image, shape: Sequence[int]) -> np.ndarray:
                 file.draft(None, (2 * max(shape),) * 2)  # a JPEG then decodes at a fraction of its size
                 return _pixels(file, shape)
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-            raise UserError(f"Cannot read the image {source} ({error}). Replace it or remove it.") from error
+            raise UserError(
+                f"Cannot read the image {source} ({error}). Save it as JPEG or PNG, or remove it."
+            ) from error
     channels, height, width = shape
     image = ImageOps.exif_transpose(source)
     if image.mode.startswith("I"):  # 16 bits, which `convert` would clip to white
@@ -61,7 +68,7 @@ class ImageData(DataModule):
         """An image, a folder or list of images, or an array or table with a row of pixels for each image."""
         if isinstance(source, str | Path):
             path = Path(source)
-            if path.is_dir() or path.suffix.lower() in SUFFIXES:
+            if path.is_dir() or _is_image(path):
                 source = find_images(path) if path.is_dir() else [path]
                 if not source:
                     raise UserError(f"{path} holds no images ({', '.join(SUFFIXES)}).")
