@@ -9,6 +9,7 @@ import pytest
 
 import lstmlab
 from lstmlab.cli.main import main
+from lstmlab.plots.forecast import Band, Course, plot_forecast
 
 QUICK = ["--trainer.max_epochs", "1"]
 
@@ -144,3 +145,21 @@ def test_a_refused_frame_is_not_left_on_disk(weekly):
     with pytest.raises(lstmlab.UserError, match="has 10"):
         lstmlab.forecast(weekly.iloc[:10], "y", 5, out="run")
     assert not Path("run").exists()
+
+
+def test_the_figure_shows_values_that_stand_between_gaps():
+    times, truth = pd.RangeIndex(6), np.array([1, np.nan, 2, np.nan, 3, 4])
+    course = Course("y", times, truth, [], Band(pd.RangeIndex(6, 7), *np.ones((3, 1))))
+    axes = plot_forecast([course], dict.fromkeys("abcd", np.ones(1))).axes[0]
+    assert [list(line.get_ydata()) for line in axes.lines if line.get_marker() == "."] == [[1, 2]]
+
+
+def test_a_long_gap_is_named_by_its_dates(fit, weekly):
+    mistyped = weekly.rename({weekly.index[-1]: pd.Timestamp("2022-10-30")})
+    with pytest.raises(lstmlab.UserError, match="validation rows, 2022-04-13 to 2022-07-21"):
+        fit(mistyped)
+
+
+def test_a_series_with_no_values_is_named(fit, weekly):
+    run = fit(pd.concat([weekly.assign(shop="a"), weekly.assign(shop="b", y=np.nan)]), id="shop")
+    assert "so no forecast: 1, such as 'b'" in (run.path / "account.txt").read_text()

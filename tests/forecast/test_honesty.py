@@ -140,10 +140,17 @@ def test_trust_follows_the_evidence():
     assert choose_trust(signal + noise, signal, scored, independent=2) < 0.5
 
 
-def test_a_freak_value_in_the_last_row_is_not_magnified(fit, weekly):
-    frame = weekly.copy()
-    frame.iloc[-1] = 50_000
-    assert fit(frame).predict(frame)["forecast"].abs().max() < 50_000
+@pytest.mark.parametrize("rows", [200, 300])
+def test_a_freak_value_in_the_last_row_is_not_magnified(fit, weekly, rows):
+    frame = weekly[:rows].copy()
+    frame.iloc[-1] = 500_000
+    assert fit(frame).predict(frame)["forecast"].abs().max() < 500_000
+
+
+def test_a_rare_event_that_is_known_ahead_is_no_freak(fit, daily, weekly):
+    fair = np.isin(np.arange(300), [100, 296]) * 1.0
+    frame = daily(np.r_[(weekly["y"] + 400 * fair)[:294], [np.nan] * 6], fair=fair)
+    assert fit(frame, known="fair").predict(frame)["forecast"].max() > 200
 
 
 def test_a_young_series_claims_no_certainty_and_leaves_the_intervals_of_others_alone(fit, weekly):
@@ -164,3 +171,9 @@ def test_catching_up_leaves_the_generators_of_gpus_alone(fit, weekly, monkeypatc
     monkeypatch.setattr(torch.cuda, "manual_seed_all", seeds.append)
     run.model.conclude(data)
     assert not seeds
+
+
+def test_a_launch_after_a_flat_past_gets_an_interval_of_its_own_size(fit, weekly):
+    frame = weekly.copy()
+    frame.iloc[:-25] = 0
+    assert fit(frame).predict(frame)["upper"].max() < 500

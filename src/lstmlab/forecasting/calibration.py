@@ -7,6 +7,7 @@ import numpy as np
 COVERAGE = 0.9
 LEAST_DRAWS = 18  # which asks for the 95th percentile; beyond that, single outliers would set the width
 LEAST_SCORES = 30  # a step with fewer borrows those of its neighbours
+LEAST_NOISE = 1e-4  # in scaled units
 TRUSTS = np.linspace(0, 1, 11)
 PRIOR_TRUST = 0.35
 DRAWS = 2  # overlapping forecasts that span one horizon give a step about this many independent errors

@@ -9,6 +9,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from lstmlab.errors import UserError
+from lstmlab.forecasting.calibration import LEAST_NOISE
 from lstmlab.forecasting.columns import RECENT_ROWS, Columns
 from lstmlab.forecasting.grid import lay_out
 from lstmlab.forecasting.limits import MAX_SEASON, check_size
@@ -61,8 +62,13 @@ class Plan:
 
     def __str__(self) -> str:
         names = {power: name for name, power in POWERS.items()}
-        validation, backtest = self.split.dates
-        return (
+        validation, backtest = self.split.times[[self.split.validation, self.split.backtest]].astype(str)
+        ids = self.table.frame[self.table.id].unique().astype(str) if self.table.id else []
+        blank = sorted({*ids} - {*self.grid.ids})
+        left_out = (
+            f"Series with no target values, so no forecast: {len(blank):,}, such as {blank[0]!r}\n" if blank else ""
+        )
+        return left_out + (
             f"Held out: validation from {validation}, backtest from {backtest}\n"
             f"Window: {self.window} rows; season: {' and '.join(map(str, self.seasons)) or 'none'}; "
             f"transform: {', '.join(names[power] for power in self.powers)}"
@@ -95,7 +101,7 @@ class Plan:
             "sizes": sizes,
             "scaling": self.scaling,
             # Among many series the quiet ones must stay quiet.
-            "noise_floor": (noise * (0.25 if len(self.grid.ids) == 1 else 0.05) + 1e-4).tolist(),
+            "noise_floor": (noise * (0.25 if len(self.grid.ids) == 1 else 0.05) + LEAST_NOISE).tolist(),
             "reading": self.table.options,
             "encoding": asdict(self.columns),
             "ids": self.grid.ids,
@@ -122,9 +128,10 @@ class Plan:
         for part, (start, stop) in (spans | {"backtest": (split.backtest, split.end)}).items():
             counts = panel.observed[panel.origins(start, stop)].sum(axis=0)
             if not counts.all():
+                first, last = split.times[[start, stop - 1]].astype(str)
                 raise UserError(
-                    f"{self.table.targets[counts.argmin()]!r} has no values in the {part} rows. "
-                    "Keep only the rows that it covers, or forecast it on its own."
+                    f"{self.table.targets[counts.argmin()]!r} has no values in the {part} rows, {first} to {last}. "
+                    "Look for a mistyped date, or keep only the rows on one side of the gap."
                 )
 
     def _seasons(self, given: list[int] | None, window: int | None) -> list[int]:

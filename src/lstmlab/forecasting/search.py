@@ -163,7 +163,9 @@ class Search:
         if len(rows) < 2 or not len(effects):
             return effects
         # Each row is compared with the observed one before it, so that a gap does not count as a flat stretch.
-        data = np.hstack([panel.known[rows], panel.calendar[rows], self.values[rows, None]], dtype=float)
+        event = (np.abs(panel.known[rows]) > 3).any(axis=1)  # a rare input, such as a holiday, may explain a freak
+        values = np.where(event, self.values[rows], _without_freaks(self.values, rows)[rows])
+        data = np.hstack([panel.known[rows], panel.calendar[rows], values[:, None]], dtype=float)
         changes = np.diff(data, axis=0)[np.diff(panel.series[rows]) == 0]
         changes -= changes.sum(axis=0) / max(len(changes), 1)
         products = changes.T @ changes

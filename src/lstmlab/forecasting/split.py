@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from lstmlab.errors import UserError
 from lstmlab.forecasting.grid import Grid
@@ -19,7 +20,7 @@ class Split:
     validation: int
     backtest: int
     end: int
-    dates: list[str]  # on which validation and the backtest begin
+    times: pd.Index  # [end] the time at each position
 
     @property
     def edges(self) -> list[float]:
@@ -41,8 +42,7 @@ def split_rows(grid: Grid, horizon: int) -> Split:
     # A series that starts this late has no rows to take its scale from, so it joins only the final fit.
     early_rows = np.bincount(grid.series[past & (clock < backtest)], minlength=len(grid.ids))
     clock[(early_rows < LEAST_HISTORY)[grid.series]] = end
-    dates = grid.times[np.flatnonzero(past)[first[[validation, backtest]]]].astype(str).tolist()
-    return Split(clock, validation, backtest, end, dates)
+    return Split(clock, validation, backtest, end, grid.times[np.flatnonzero(past)[first]])
 
 
 def check_length(grid: Grid, horizon: int) -> None:

@@ -35,6 +35,9 @@ def plot_forecast(courses: list[Course], errors: dict[str, np.ndarray]) -> Figur
     for row, course in enumerate(courses):
         axes = figure.add_subplot(cells[row, 0])
         axes.plot(course.times, course.truth, color=TRUTH, label="real")
+        present = np.pad(~np.isnan(course.truth), 1)
+        alone = present[1:-1] & ~present[:-2] & ~present[2:]  # between gaps, where no line is drawn
+        axes.plot(course.times[alone], course.truth[alone], ".", color=TRUTH)
         for index, band in enumerate(course.backtests):
             _draw_band(axes, band, _BACKTEST, None if index else "backtest")
         _draw_band(axes, course.forecast, MODEL, "forecast, 90% interval")
@@ -46,7 +49,8 @@ def plot_forecast(courses: list[Course], errors: dict[str, np.ndarray]) -> Figur
     styles = [(MODEL, "-"), (TRUTH, "--"), (BASELINE, "-"), (BASELINE, ":")]
     for (name, by_step), (color, line) in zip(errors.items(), styles, strict=True):
         marker, label = "o" if len(by_step) < 4 else None, f"{name}: {np.nanmean(by_step):.3g}"
-        axes.plot(np.arange(len(by_step)) + 1, by_step, line, color=color, marker=marker, label=label)
+        size = 10 if color == MODEL else 6  # the linear path's dot often lies on the model's
+        axes.plot(np.arange(len(by_step)) + 1, by_step, line, color=color, marker=marker, markersize=size, label=label)
     peaks = sorted(np.nanmax(by_step) for by_step in errors.values())
     top = 1.5 * min(peaks[-1], 1.5 * peaks[-2]) or 1  # a hopeless baseline may leave the panel; the legend needs room
     axes.set(title="Backtest error (MASE)", xlabel="steps ahead", ylim=(0, top))

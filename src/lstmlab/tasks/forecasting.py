@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from lstmlab.errors import UserError
-from lstmlab.forecasting.calibration import choose_trust, conformal_widths
+from lstmlab.forecasting.calibration import LEAST_NOISE, choose_trust, conformal_widths
 from lstmlab.forecasting.columns import Columns
 from lstmlab.forecasting.outlook import Outlook
 from lstmlab.forecasting.panel import Windows
@@ -113,7 +113,9 @@ class Forecasting(Task):
     def _calibrate(forecaster: Forecaster, held_out: list[list[np.ndarray]], independent: int) -> None:
         missed, correction, noise, scored = map(np.concatenate, zip(*held_out, strict=True))
         trust = choose_trust(missed, correction, scored, independent)
-        widths = conformal_widths(np.abs(missed - trust * correction) / noise, scored, independent)
+        scores = np.abs(missed - trust * correction) / noise
+        # The first move of a series that has never moved is no multiple of its noise.
+        widths = conformal_widths(np.where(noise < 2 * LEAST_NOISE, scores.clip(max=10), scores), scored, independent)
         forecaster.trust.copy_(torch.from_numpy(trust))
         forecaster.widths.copy_(torch.from_numpy(widths))
 
