@@ -24,8 +24,8 @@ lint: $(VENV)/.installed-dev  ## check style, types and the direction of imports
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-bench: $(VENV)/.installed-dev  ## time against the peers: [NAME=cells], a file in benchmarks/
-	$(BIN)/python benchmarks/$(or $(NAME),cells).py $(ARGS)
+bench: $(VENV)/.installed-dev  ## time the cells, an epoch and every command; or one file of benchmarks/: NAME=forecast
+	for name in $(or $(NAME),cells epoch commands); do $(BIN)/python benchmarks/$$name.py $(ARGS) || exit; done
 
 gpu-check: $(VENV)/.installed-dev  ## on a CUDA GPU: check the kernels and every experiment, then time them
 	$(BIN)/python benchmarks/gpu_check.py $(ARGS)

@@ -22,5 +22,5 @@ data:
     test_share: 0.2
     batch_size: 32
 trainer:
-  max_epochs: 12
+  max_epochs: 20
   gradient_clip_val: 1.0

@@ -9,6 +9,7 @@ from pytorch_lightning.loggers import TensorBoardLogger
 from torch.utils.tensorboard.summary import hparams
 
 from lstmlab.runs.settings import Settings, flatten
+from lstmlab.tasks.base import as_code_block
 
 
 class Board(TensorBoardLogger):
@@ -24,9 +25,13 @@ class Board(TensorBoardLogger):
         """Enter the run in the HParams table, with its real scores."""
         flat = flatten({section: value for section, value in settings.items() if section not in ("code", "format")})
         shown = {name: value if isinstance(value, int | float) else str(value) for name, value in flat.items()}
-        self.log_metrics({name: value for name, value in metrics.items() if not name.startswith("val/")}, step)
+        # As scalars, a dozen one-point baselines would fill the first screen and the table's first columns.
+        charted = {name: value for name, value in metrics.items() if not name.startswith(("val/", "baseline/"))}
+        self.log_metrics(charted, step)
+        listed = "\n".join(f"{name:40} {value:.6g}" for name, value in metrics.items())
+        self.experiment.add_text("scores", as_code_block(listed), step)
         # The first summary is left out: it would fix the table's columns, for all runs, to those of one run.
-        for summary in hparams(shown, metrics)[1:]:
+        for summary in hparams(shown, charted)[1:]:
             self.experiment.file_writer.add_summary(summary, step)
 
 

@@ -83,6 +83,10 @@ class NextStep(Task):
             held = last_values[origins].repeat_interleave(length)[:rows]
             ours, baseline = _rmse(forecast, truth), _rmse(held, truth)
             report.scores |= {f"test/{score}": ours, f"baseline/last_value/{score}": baseline}
+            if length > 1:
+                report.verdict += (
+                    f"\nUp to {min(length, rows):,} steps ahead, its RMSE is {ours:.4g} against {baseline:.4g}."
+                )
             title += f"\nRMSE {ours:.4g}; repeating the last value, {baseline:.4g}"
             report.figures[figure] = plot_predictions(
                 times, truth.numpy(), forecast.numpy(), length, self.columns[0], title
