@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import samples
 from made_up_chorales import write_chorales
+from processes import two_nodes
 from samples import metrics
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -39,6 +40,15 @@ def test_it_runs_with_the_smoke_config(name, command, tmp_path):
     assert all((run / file).is_file() for file in ("config.yaml", "checkpoints/best.ckpt", "checkpoints/last.ckpt"))
     scores = [value for key, value in metrics(run).items() if key.startswith("test/")]
     assert scores and all(map(math.isfinite, scores))
+
+
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_it_runs_in_two_processes(name, command, tmp_path):
+    data = f"--data.path {WRITERS[name](tmp_path / 'data')}" if name in WRITERS else ""
+    assert two_nodes(f"train {name} --config smoke {data} --out run") == [0, 0]
+    together = metrics("run")
+    command("test run --config cpu")
+    assert metrics("run") == pytest.approx(together, rel=1e-4, nan_ok=True)
 
 
 def test_the_sine_is_continued_and_shown_in_tensorboard(command):

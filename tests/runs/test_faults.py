@@ -61,6 +61,15 @@ def test_a_full_disk_is_named_and_loses_nothing(command, monkeypatch):
     assert contents("run") == before
 
 
+@pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
+def test_a_disk_that_fills_under_tensorboard_gives_one_message(command, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr("tensorboard.summary.writer.record_writer.RecordWriter.write", refuse)
+    assert "No space left" in command(TRAIN, status=2).err
+
+
 def test_a_folder_that_cannot_be_written_is_named(command):
     Path("runs").write_text("a file in the way")
     assert "runs" in command(TRAIN, status=2).err

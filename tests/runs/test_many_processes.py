@@ -1,37 +1,15 @@
 """Real DDP on gloo, over loopback."""
 
-import socket
 import subprocess
 import sys
 from pathlib import Path
 
-import processes
 import pytest
+from processes import two_nodes
 from samples import checkpoint, metrics, same_weights
 
 # An odd batch size gives the ranks uneven parts.
 BP = "train bp_digits --trainer.max_epochs 3 --data.batch_size 167 --model.optimization.algorithm sgd"
-
-
-def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return str(listener.getsockname()[1])
-
-
-def two_nodes(line, launcher="torchrun"):
-    """The exit statuses of two one-process nodes, started with the variables that the launcher sets."""
-    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
-    started = []
-    for rank in "01":
-        variables = {
-            "torchrun": {"TORCHELASTIC_RUN_ID": "test", "RANK": rank, "GROUP_RANK": rank, "WORLD_SIZE": "2"}
-            | {"LOCAL_RANK": "0", "LOCAL_WORLD_SIZE": "1"},
-            "slurm": {"SLURM_PROCID": rank, "SLURM_NODEID": rank, "SLURM_LOCALID": "0", "SLURM_JOB_NAME": "test"}
-            | {"SLURM_NTASKS": "2", "SLURM_NNODES": "2", "SLURM_NTASKS_PER_NODE": "1"},
-        }
-        started.append(processes.start(f"{line} --config ddp", **shared, **variables[launcher]))
-    return [processes.status(process) for process in started]
 
 
 def test_two_processes_train_what_one_does(command):

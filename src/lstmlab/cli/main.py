@@ -38,6 +38,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (UserError, OSError) as error:
         print(f"lstmlab: {error}", file=sys.stderr)
         return _MISTAKE
+    except MemoryError:
+        print("lstmlab: Out of memory. Use less data, a smaller network or a smaller batch.", file=sys.stderr)
+        return _MISTAKE
     except KeyboardInterrupt:
         return _INTERRUPTED
     return 0

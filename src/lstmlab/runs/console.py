@@ -1,6 +1,7 @@
 """What a run shows in the terminal."""
 
 import logging
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,6 +24,14 @@ _SCORES_SHOWN = 2
 def without_chatter() -> Iterator[None]:
     """Silence Lightning's banners and tips. Its real warnings still show."""
     loggers = {logger: logger.level for logger in map(logging.getLogger, ("pytorch_lightning", "lightning_fabric"))}
+    report = threading.excepthook
+
+    def report_once(failure: threading.ExceptHookArgs) -> None:
+        # TensorBoard's writer raises its failure, such as a full disk, again in the main thread.
+        if not type(failure.thread).__module__.startswith("tensorboard"):
+            report(failure)
+
+    threading.excepthook = report_once
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", category=PossibleUserWarning)
         warnings.filterwarnings("ignore", message=".*LeafSpec.*")  # Lightning's own use of a deprecated torch name
@@ -31,6 +40,7 @@ def without_chatter() -> Iterator[None]:
         try:
             yield
         finally:
+            threading.excepthook = report
             for logger, level in loggers.items():
                 logger.setLevel(level)
 
@@ -80,7 +90,7 @@ def print_result(metrics: dict[str, float], verdict: str, folder: Path) -> None:
     for name, value in metrics.items():
         row, _, score = name.rpartition("/")
         rows.setdefault(row, {})[score] = value
-    shown = {row: scores for row, scores in rows.items() if row == "test" or row.startswith("baseline/")} or rows
+    shown = {row: scores for row, scores in rows.items() if row.startswith(("test", "baseline/"))} or rows
     columns = list(dict.fromkeys(score for scores in shown.values() for score in scores))
     table = Table("", *(Column(Text(score), justify="right") for score in columns), box=None, pad_edge=False)
     for row, scores in shown.items():
