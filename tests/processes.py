@@ -48,5 +48,3 @@ def two_nodes(line, launcher="torchrun"):
         }
         started.append(start(f"{line} --config ddp", **shared, **variables[launcher]))
     return [status(process) for process in started]
-
-

@@ -4,7 +4,7 @@ import random
 
 import pytest
 import torch
-from runs.test_many_processes import two_nodes
+from processes import two_nodes
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.nn.functional import cross_entropy
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from made_up_chorales import write_chorales
-from runs.test_many_processes import two_nodes
+from processes import two_nodes
 from scipy.io import loadmat, savemat
 
 import lstmlab
