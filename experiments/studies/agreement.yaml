@@ -1,7 +1,7 @@
 # A few LSTM units hold a subject's number across a clause, and the forget gate drops it for the next subject.
 experiment: lstm_agreement
 probe: lstmlab.analysis.probes.cell_state.NumberUnits
-seeds: 5
+seeds: [10, 11, 12, 13, 14]  # the settings were chosen with seeds 0 to 4
 settings:
   model.draw: false
 vary:

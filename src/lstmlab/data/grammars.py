@@ -88,6 +88,8 @@ class Agreement(Language):
         *(*_PREPOSITIONS, *_ADJECTIVES, "the", "that", ",", "."),
     )
 
+    test_seed = Generated.test_seed + 1  # sentences that played no part in choosing the study's settings
+
     def __init__(
         self, clauses: int = 4, sentences: int = 3, samples: int = 3200, held_out: int = 256, batch_size: int = 32
     ) -> None:

@@ -12,7 +12,7 @@ from lstmlab.data.base import DataModule, Samples, Splits
 from lstmlab.errors import UserError, unknown
 from lstmlab.tables import find_columns, read_rows
 
-_VALIDATION_SEED, _TEST_SEED = 2**32, 2**32 + 1  # past any seed that training samples can have
+_VALIDATION_SEED = 2**32  # past any seed that training samples can have
 
 
 class Sequences(Samples):
@@ -98,6 +98,8 @@ class SequenceData(DataModule):
 class Generated(SequenceData):
     """Subclasses write `generate`. The training samples follow the run's seed; the held-out ones never change."""
 
+    test_seed = _VALIDATION_SEED + 1
+
     def __init__(self, samples: int, held_out: int, batch_size: int) -> None:
         super().__init__(batch_size)
         at_least(1, samples=samples, held_out=held_out)
@@ -113,7 +115,7 @@ class Generated(SequenceData):
         return (
             self.generate(self.samples, np.random.default_rng(self.order_seed)),
             self.generate(self.held_out, np.random.default_rng(_VALIDATION_SEED)),
-            self.generate_test(self.held_out, np.random.default_rng(_TEST_SEED)),
+            self.generate_test(self.held_out, np.random.default_rng(self.test_seed)),
         )
 
 

@@ -62,7 +62,7 @@ def dask_workers(address: str) -> Iterator[Workers]:
     try:
         from distributed import Client, KilledWorker
     except ImportError as error:
-        raise UserError("--dask needs Dask: pip install 'lstmlab[dask]'.") from error
+        raise UserError("--dask needs Dask: in lstmlab's folder, run pip install '.[dask]'.") from error
     with ExitStack() as stack:
         try:
             client = stack.enter_context(Client(address, timeout=_CONNECT_SECONDS))
