@@ -58,7 +58,7 @@ def test_a_page_runs(page, command):
         elif kind == "python":
             exec(text, names)
         else:
-            if "RUN" in text.split() and not Path("RUN").exists():
+            if text.split()[1:2] == ["RUN"] and not Path("RUN").exists():
                 command("train cnn_digits --config smoke --model.net.widths [4] --out RUN")
             assert not command(text).err
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from lstmlab.cli import options
 from lstmlab.errors import UserError
+from lstmlab.imports import heavy_imports
 
 _MOST_JOBS = 8  # by default: each worker holds its own copy of torch
 
@@ -31,6 +32,7 @@ def run(args: Namespace) -> None:
     choose_folder(study, args.out)
     from joblib import cpu_count
 
-    from lstmlab.analysis.studies.running import run_study
+    with heavy_imports():
+        from lstmlab.analysis.studies.running import run_study
 
     run_study(study, args.out, min(args.jobs or min(cpu_count(), _MOST_JOBS), study.size), args.dask)
