@@ -42,10 +42,7 @@ class Assembly:
 
         self.data: LightningDataModule | None = None  # a model may bring its own loaders
         if settings.get("data") is not None:
-            data, typed["data"] = builder.build(settings["data"], LightningDataModule, "data")
-            data.prepare_data()
-            data.setup("fit")
-            self.data = data
+            self.data, typed["data"] = read_data(builder, settings["data"])
         found = getattr(self.data, "facts", {})
         self.facts = builder.facts = found if facts is None else facts
         _check_same_names(found, self.facts)
@@ -68,6 +65,14 @@ class Assembly:
             return Trainer(**(arguments | _QUIET | ours))
         except (MisconfigurationException, ValueError, TypeError) as error:
             raise UserError(f"`trainer`: {error}") from error
+
+
+def read_data(builder: Builder, description: Any) -> tuple[LightningDataModule, Settings]:
+    """The datamodule, set up so that its facts are known, and its typed settings."""
+    data, typed = builder.build(description, LightningDataModule, "data")
+    data.prepare_data()
+    data.setup("fit")
+    return data, typed
 
 
 def _listed(value: Any) -> list[Any]:

@@ -10,6 +10,7 @@ from pytorch_lightning import LightningDataModule, LightningModule
 
 from lstmlab.data.base import DataModule
 from lstmlab.errors import UserError
+from lstmlab.runs.assembly import read_data
 from lstmlab.runs.building import Builder
 from lstmlab.runs.checkpoints import load_weights, read_checkpoint
 from lstmlab.runs.folder import RunFolder
@@ -52,11 +53,7 @@ class Run:
 
     def data(self) -> LightningDataModule:
         """The data that the run was trained on, read again."""
-        data, _ = Builder(self.builder.trusted, self.builder.code).build(
-            self.settings["data"], LightningDataModule, "data"
-        )
-        data.prepare_data()
-        data.setup("fit")
+        data, _ = read_data(Builder(self.builder.trusted, self.builder.code), self.settings["data"])
         return data
 
 
