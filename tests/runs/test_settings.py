@@ -107,6 +107,7 @@ from lstmlab.cli.main import main
 with contextlib.suppress(SystemExit):
     main(["--help"])
 assert (main(["list"]), main(["train", "nothing"]), main(["predict", "nothing", "x"])) == (0, 2, 2)
+assert main(["train", "lstm_sine", "--model.net.cell", "gruu"]) == 2
 assert not {"torch", "pandas", "matplotlib"} & set(sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0

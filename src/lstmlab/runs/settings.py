@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from lstmlab.cells.catalog import CELLS
 from lstmlab.errors import UserError, unknown
 
 Settings = dict[str, Any]
@@ -96,7 +97,15 @@ def layered(settings: Settings, configs: Sequence[str | Path] = (), overrides: S
     for section in settings:
         if section not in SECTIONS:
             raise unknown("setting", section, SECTIONS)
+    _check_cell(flatten(settings))
     return settings
+
+
+def _check_cell(flat: Settings) -> None:
+    """The commonest slip, caught here because building the network must first import torch."""
+    cell, is_ours = flat.get("model.net.cell"), str(flat.get("model.net")).startswith("lstmlab.")
+    if is_ours and isinstance(cell, str) and "." not in cell and cell not in CELLS:
+        raise unknown("cell", cell, CELLS)
 
 
 def is_object(value: Any) -> bool:
@@ -113,9 +122,9 @@ def flatten(settings: Settings, prefix: str = "") -> Settings:
     flat = {}
     for key, value in settings.items():
         if is_object(value):
-            flat[prefix + key] = value["class_path"]
+            flat[f"{prefix}{key}"] = value["class_path"]
             value = value.get("init_args") or {}
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
     return flat
 
 
