@@ -54,3 +54,13 @@ class Touch(pl.Callback):
 
     def on_train_start(self, *_):
         self.file.touch()
+
+
+class Uneven(Plain):
+    """Two validation samples. The first alone is best after epoch 1, the second after epoch 3, their mean after 2."""
+
+    def validation_step(self, batch, batch_idx):
+        self.log("val_loss", batch[0][:, self.current_epoch].mean(), batch_size=1)
+
+    def val_dataloader(self):
+        return DataLoader(TensorDataset(torch.tensor([[0.0, 2, 9], [9, 2, 0]])), batch_size=2)

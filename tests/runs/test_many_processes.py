@@ -47,3 +47,9 @@ def test_a_dead_rank_ends_the_run_and_it_resumes(rank, command):
 def test_all_ranks_stop_early_together(command):
     assert two_nodes(f"{BP} --selection.goal 100 --out run") == [0, 0]
     assert checkpoint("run")["epoch"] == 0
+
+
+def test_every_rank_has_a_say_in_the_best_epoch(command):
+    Path("uneven.yaml").write_text("model: {class_path: probes.Uneven}\ntrainer: {max_epochs: 3}\n")
+    assert two_nodes("train uneven.yaml --out run") == [0, 0]
+    assert checkpoint("run", "best")["epoch"] == 1

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import processes
 import pytest
-from samples import checkpoint, metrics, same_weights
+from samples import checkpoint, labelled_rows, metrics, same_weights
 
 # Dropout, augmentation, shuffling, batch norm and a schedule: everything that a resumed run must get right.
 CNN = "train cnn_digits --model.net.widths [4] --trainer.max_epochs 4 --trainer.limit_train_batches 5"
@@ -103,3 +103,31 @@ def test_a_moved_run_resumes_and_tests(command):
     assert metrics("else where") == before
     command("resume 'else where' --trainer.max_epochs 2")
     assert checkpoint("else where")["epoch"] == 1 and not Path("run").exists()
+
+
+def test_a_finished_run_keeps_its_result_until_a_resumed_one_finishes(plain, command):
+    command(f"{plain} --model.scores [3,2,1,1] --trainer.max_epochs 1 --out run")
+    before = metrics("run")
+    assert processes.status(processes.start(f"resume run --trainer.max_epochs 4 {signal_at(14)}")) == -9
+    assert (checkpoint("run", "best")["epoch"], checkpoint("run", "last")["epoch"], metrics("run")) == (0, 2, before)
+    command("resume run")
+    assert checkpoint("run", "best")["epoch"] == 2
+    assert sorted(file.name for file in Path("run/checkpoints").iterdir()) == ["best.ckpt", "last.ckpt"]
+
+
+def test_scores_on_other_data_are_not_compared(command):
+    rows = labelled_rows(300)
+    rows.to_csv("rows.csv", index=False)
+    command("train bp_table --data.path rows.csv --data.label label --trainer.max_epochs 8 --out run")
+    still = "--model.optimization.learning_rate 1e-30"
+    command(f"resume run --trainer.max_epochs 9 --data.batch_size 7 {still} --model.label_smoothing 0.9")
+    assert checkpoint("run", "best")["epoch"] < 8
+    rows.assign(mass=rows["mass"].to_numpy()[::-1]).to_csv("rows.csv", index=False)  # it can only do worse on these
+    command("resume run --trainer.max_epochs 10")
+    assert checkpoint("run", "best")["epoch"] == 9
+
+
+def test_ctrl_c_says_how_to_go_on_and_leaves_the_caller_running(command):
+    handler = signal.getsignal(signal.SIGINT)
+    message = command(f"{CNN} {signal_at(7, 'SIGINT')} --out 'my run'", status=130).err
+    assert "lstmlab resume 'my run'" in message and signal.getsignal(signal.SIGINT) is handler

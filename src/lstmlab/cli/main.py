@@ -5,7 +5,9 @@ A command imports torch inside `run`, after its quick checks, so that help and m
 
 import argparse
 import gc
+import os
 import pkgutil
+import re
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -16,7 +18,8 @@ import yaml
 from lstmlab import cli
 from lstmlab.errors import UserError, unknown
 
-_MISTAKE, _INTERRUPTED = 2, 130
+_MISTAKE, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
+_NO_MEMORY = re.compile("allocate memory|not enough memory|out of memory|bad_alloc")  # torch raises no MemoryError
 
 
 class _Parser(argparse.ArgumentParser):
@@ -35,15 +38,24 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         args = _parse(list(sys.argv[1:] if argv is None else argv))
         args.run(args)
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader has had enough, as `head` does; Python would flush once more at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _PIPE_CLOSED
     except (UserError, OSError) as error:
-        print(f"lstmlab: {error}", file=sys.stderr)
-        return _MISTAKE
-    except MemoryError:
-        print("lstmlab: Out of memory. Use less data, a smaller network or a smaller batch.", file=sys.stderr)
-        return _MISTAKE
-    except KeyboardInterrupt:
-        return _INTERRUPTED
+        return _say(error, _MISTAKE)
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not _NO_MEMORY.search(str(error)):
+            raise
+        return _say("Out of memory. Use less data, a smaller network or a smaller batch.", _MISTAKE)
+    except KeyboardInterrupt as advice:
+        return _say(f"Interrupted. {advice}".strip(), _INTERRUPTED)
     return 0
+
+
+def _say(message: object, status: int) -> int:
+    print(f"lstmlab: {message}", file=sys.stderr)
+    return status
 
 
 def _parse(argv: list[str]) -> argparse.Namespace:

@@ -16,11 +16,13 @@ from lstmlab.tasks.base import Report, Task, as_code_block
 
 def conclude(assembly: Assembly, folder: RunFolder) -> Checkpoint:
     """Give the model its best weights, and store what its task adds to them once training is over."""
-    best, model = read_checkpoint(folder.best), assembly.model
+    file = folder.leader if folder.leader.exists() else folder.best
+    best, model = read_checkpoint(file), assembly.model
     load_weights(model, best)
     if isinstance(model, Task) and is_overridden("conclude", model, Task):
         model.eval().conclude(assembly.data)
-        write_checkpoint(best | {"state_dict": model.state_dict()}, folder.best)
+        write_checkpoint(best | {"state_dict": model.state_dict()}, file)
+    file.replace(folder.best)
     return best
 
 

@@ -2,9 +2,10 @@
 
 import json
 import math
+import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -14,7 +15,7 @@ import yaml
 from filelock import FileLock, Timeout
 
 from lstmlab.errors import UserError
-from lstmlab.files import write_text
+from lstmlab.files import replacing, write_text
 from lstmlab.runs.settings import Settings, portable, read_yaml
 
 FORMAT = 1  # of run folders and checkpoints
@@ -75,8 +76,10 @@ class RunFolder:
 
     def copy_to(self, out: Path) -> Self:
         check_unused(out)
-        with self.locked():
-            shutil.copytree(self.path, out, dirs_exist_ok=True)
+        with self.locked() if os.access(self.path, os.W_OK) else nullcontext():
+            for file in [entry for entry in self.path.rglob("*") if entry.is_file()]:
+                with replacing(out / file.relative_to(self.path)) as scratch:
+                    shutil.copyfile(file, scratch)  # without its permissions: a read-only run's copy must be writable
         return type(self)(out)
 
     @contextmanager
@@ -102,6 +105,16 @@ class RunFolder:
         return self.path / "checkpoints" / "last.ckpt"
 
     @property
+    def leader(self) -> Path:
+        """Where training keeps its best epoch so far. A finished run keeps `best` until a resumed one finishes too."""
+        challenger = self.best.with_name("challenger.ckpt")
+        return challenger if challenger.exists() or self.metrics.exists() else self.best
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.json"
+
+    @property
     def figures(self) -> Path:
         return self.path / "figures"
 
@@ -116,10 +129,12 @@ class RunFolder:
 
     def read_metrics(self) -> dict[str, float]:
         """Empty until the run has been tested."""
-        file = self.path / "metrics.json"
-        stored = json.loads(file.read_bytes()) if file.exists() else {}
+        try:
+            stored = json.loads(self.metrics.read_bytes()) if self.metrics.exists() else {}
+        except ValueError as error:
+            raise UserError(f"{self.metrics} is damaged. `lstmlab test` writes it again.") from error
         return {name: math.nan if value is None else value for name, value in stored.items()}
 
     def write_metrics(self, metrics: dict[str, float]) -> None:
         stored = {name: value if math.isfinite(value) else None for name, value in metrics.items()}  # JSON has no NaN
-        write_text(self.path / "metrics.json", json.dumps(stored, indent=2, ensure_ascii=False) + "\n")
+        write_text(self.metrics, json.dumps(stored, indent=2, ensure_ascii=False) + "\n")

@@ -26,7 +26,7 @@ class Run:
     settings: Settings
     facts: dict[str, Any]  # what the model knows of its data: sizes, names, scaling
     data_class: type | None
-    builder: Builder
+    trusted: bool  # whether the classes that it names from outside lstmlab may be imported
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r}, {type(self.model).__name__})"
@@ -53,7 +53,7 @@ class Run:
 
     def data(self) -> LightningDataModule:
         """The data that the run was trained on, read again."""
-        data, _ = read_data(Builder(self.builder.trusted, self.builder.code), self.settings["data"])
+        data, _ = read_data(Builder(self.trusted, self.settings.get("code", [])), self.settings["data"])
         return data
 
 
@@ -75,4 +75,4 @@ def load(run: str | Path, trust: bool = False) -> Run:
     load_weights(model, checkpoint)
     data = settings.get("data")
     data_class = builder.locate(data["class_path"], LightningDataModule, "data") if data else None
-    return Run(folder, model.eval(), settings, facts, data_class, builder)
+    return Run(folder, model.eval(), settings, facts, data_class, builder.trusted)

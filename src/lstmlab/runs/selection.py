@@ -1,10 +1,14 @@
 """After each epoch: keep the best and the latest checkpoint, and stop when scores stall or diverge."""
 
 import math
+from statistics import fmean
 from typing import Any, Literal
 
+import torch
 from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import Checkpoint
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from lstmlab.errors import UserError, unknown
 from lstmlab.runs.folder import RunFolder
@@ -39,22 +43,34 @@ class Selection(Checkpoint):
         self.best = math.inf  # times the sign, so that lower is always better
         self.stale = 0
         self.validated = False
+        self.judged_on: float | None = None  # the sum of the validation data on which `best` was scored
+        self.summed: float | None = 0.0  # the same for the data at hand, until its first validation has ended
 
     def state_dict(self) -> dict[str, Any]:
-        return {"criterion": [self.monitor, self.sign], "best": self.best, "stale": self.stale}
+        return {"criterion": [self.monitor, self.sign], "best": self.best, "stale": self.stale, "data": self.judged_on}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if state_dict["criterion"] == [self.monitor, self.sign]:
             self.best, self.stale = state_dict["best"], state_dict["stale"]
+            self.judged_on = state_dict.get("data")
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         trainer.should_stop = self._finished()  # a run that had stopped early stays stopped
 
+    def on_validation_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, *_: Any) -> None:
+        if self.summed is not None and not trainer.sanity_checking:
+            self.summed += _checksum(batch)
+
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.validated = not trainer.sanity_checking
+        if self.validated and self.summed is not None:
+            summed = trainer.strategy.broadcast(self.summed)
+            if self.judged_on is not None and not math.isclose(summed, self.judged_on):
+                self.best = math.inf  # resumed on other data: the earlier score says nothing about it
+            self.judged_on, self.summed = summed, None
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        score = trainer.strategy.broadcast(self._score(trainer))
+        score = _over_ranks(trainer, self._score(trainer))
         if not (math.isfinite(score or 0) and all(weight.isfinite().all() for weight in pl_module.parameters())):
             raise Diverged(
                 f"Training diverged in epoch {trainer.current_epoch + 1}: the weights or the validation score are no "
@@ -65,7 +81,7 @@ class Selection(Checkpoint):
             self.best = min(self.best, self.sign * score)
         # Best before last: a kill between the two repeats this epoch, to the same result.
         if self.best == math.inf or (score is not None and self.stale == 0):
-            trainer.save_checkpoint(self.folder.best, weights_only=True)
+            trainer.save_checkpoint(self.folder.leader, weights_only=True)
         trainer.save_checkpoint(self.folder.last, weights_only=False)
         trainer.should_stop |= self._finished()
         self.validated = False
@@ -83,3 +99,19 @@ class Selection(Checkpoint):
     def _finished(self) -> bool:
         stalled = self.patience is not None and self.stale >= max(self.patience, 1)
         return stalled or (self.goal is not None and self.best <= self.sign * self.goal)
+
+
+def _checksum(batch: Any) -> float:
+    """A sum, so that the total over a split does not depend on the batch size."""
+    tensors = [leaf for leaf in tree_leaves(batch) if isinstance(leaf, Tensor) and leaf.layout == torch.strided]
+    return sum(float(tensor.cpu().real.double().abs().nansum()) for tensor in tensors)
+
+
+def _over_ranks(trainer: Trainer, score: float | None) -> float | None:
+    """The mean score: Lightning gives each rank a part of a torch DataLoader, and by default logs each part alone."""
+    if trainer.world_size == 1:
+        return score
+    scores: list[Any] = [None] * trainer.world_size
+    torch.distributed.all_gather_object(scores, score)
+    logged = [score for score in scores if score is not None]
+    return fmean(logged) if logged else None

@@ -1,12 +1,12 @@
 """The one trainer: every experiment is trained, resumed and tested through these three functions."""
 
+import shlex
 from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
 from pytorch_lightning import Callback, Trainer
-from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from lstmlab.errors import UserError
 from lstmlab.runs import hardware, trust
@@ -18,8 +18,7 @@ from lstmlab.runs.evaluation import conclude, evaluate
 from lstmlab.runs.folder import RunFolder
 from lstmlab.runs.resuming import KeepNewOptimizerSettings, Reseed
 from lstmlab.runs.settings import Settings, layered
-
-_TERMINATED = 143  # as a shell reports SIGTERM; Lightning would exit with 0
+from lstmlab.runs.stopping import stopping
 
 
 @without_chatter()
@@ -66,7 +65,7 @@ def test(
     """Score the best checkpoint again, and rewrite the run's metrics and figures."""
     best = read_checkpoint(folder.best)
     assembly = _reassemble(folder, configs, overrides, trusted, best)
-    with folder.locked():
+    with folder.locked(), stopping("The run's earlier scores stand."):
         evaluate(assembly, folder, best["global_step"], verbose)
 
 
@@ -104,10 +103,8 @@ def _fit_and_test(
                 print(account, flush=True)
         assembly.selection.folder = folder
         trainer.loggers = [Board(folder.path, last["global_step"] if last else 0), *trainer.loggers]
-        try:
+        with stopping(f"`lstmlab resume {shlex.quote(str(folder.path))}` goes on from the last finished epoch."):
             trainer.fit(assembly.model, datamodule=assembly.data, ckpt_path=folder.last if last else None)
-        except SIGTERMException:
-            raise SystemExit(_TERMINATED) from None
-        hardware.part(trainer)
-        if trainer.is_global_zero:
-            evaluate(assembly, folder, conclude(assembly, folder)["global_step"], verbose)
+            hardware.part(trainer)
+            if trainer.is_global_zero:
+                evaluate(assembly, folder, conclude(assembly, folder)["global_step"], verbose)
