@@ -9,6 +9,7 @@ from lstmlab.forecasting.calibration import choose_trust, conformal_widths
 from lstmlab.forecasting.plan import Plan
 from lstmlab.forecasting.summary import backtest
 from lstmlab.networks.forecaster import Forecaster
+from lstmlab.networks.freaks import fill_freaks
 from lstmlab.tables import read_series
 
 
@@ -140,11 +141,36 @@ def test_trust_follows_the_evidence():
     assert choose_trust(signal + noise, signal, scored, independent=2) < 0.5
 
 
-@pytest.mark.parametrize("rows", [200, 300])
-def test_a_freak_value_in_the_last_row_is_not_magnified(fit, weekly, rows):
-    frame = weekly[:rows].copy()
-    frame.iloc[-1] = 500_000
-    assert fit(frame).predict(frame)["forecast"].abs().max() < 500_000
+@pytest.mark.parametrize("freak", [500_000, -317.4])
+@pytest.mark.parametrize("row", [-1, -2, -7])
+def test_a_freak_value_among_the_newest_rows_counts_as_a_blank(weekly, weekly_run, freak, row):
+    frame = weekly.copy()
+    frame.iloc[row] = freak
+    answer, filled = weekly_run.predict(frame), weekly_run.predict(frame.mask(frame == freak).ffill())
+    np.testing.assert_allclose(answer["forecast"], filled["forecast"], rtol=1e-6)
+    could_be_a_new_level = answer["lower"].max() < -290 or answer["upper"].min() > 499_990
+    assert could_be_a_new_level == (row == -1)
+
+
+def test_a_freak_value_that_was_trained_on_does_not_sway_the_forecast(fit, weekly, weekly_run):
+    frame = weekly.copy()
+    frame.iloc[-2] = 500_000
+    answer, clean = fit(frame, horizon=7).predict(frame), weekly_run.predict(weekly)
+    np.testing.assert_allclose(answer["forecast"], clean["forecast"], atol=3)
+
+
+def test_two_rows_at_a_level_are_no_freaks():
+    windows = torch.zeros(4, 20, 1)
+    windows[0, -1] = windows[1, -2:] = windows[2, [-8, -1]] = windows[3, [-5, -1]] = 9
+    filled = fill_freaks(windows, torch.zeros(4, 20, 0), torch.tensor([[-1.0, 1.0]]), seasons=[7])
+    assert filled.sum((1, 2)).tolist() == [0, 18, 18, 0]
+
+
+@pytest.mark.parametrize("offset", [0, -100])
+def test_steady_growth_is_forecast_far_better_than_by_the_last_value(daily, offset):
+    values = 10 * 1.08 ** np.arange(300) * np.random.default_rng(0).lognormal(0, 0.03, 300) + offset
+    scores = linear_backtest(daily(values), horizon=12).scores()
+    assert scores["test/mae"] < 0.3 * scores["baseline/last_value/mae"]
 
 
 def test_a_rare_event_that_is_known_ahead_is_no_freak(fit, daily, weekly):

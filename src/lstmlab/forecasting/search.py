@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from itertools import groupby, product
 
 import numpy as np
+import torch
 
 from lstmlab.forecasting.columns import RECENT_ROWS
 from lstmlab.forecasting.filters import PENALTIES, Filter, Regression, Ridge, Smoother, smoothers
 from lstmlab.forecasting.panel import Panel, spread
+from lstmlab.networks.freaks import RARE, fill_freaks
+from lstmlab.networks.linear_path import level_beyond
 
 MAX_LAGS = 400
 FIT_WINDOWS = 4000
@@ -34,7 +37,7 @@ class Search:
         self, panel: Panel, target: int, window: int, horizon: int, seasons: list[int], edges: list[float], alone: bool
     ) -> None:
         self.panel, self.target, self.window, self.horizon, self.edges = panel, target, window, horizon, edges
-        self.season = max(seasons, default=1)
+        self.seasons, self.season = seasons, max(seasons, default=1)
         self.values = panel.past[:, target]
         self.others = np.delete(np.arange(panel.past.shape[1]), target)
         self.other_lags = 0 if alone else other_lags(panel, window, horizon)
@@ -81,14 +84,13 @@ class Search:
                 others[: len(by_column), self.others] += weight * by_column
             share[variant] += weight
             bias += weight * fit.bias
-        seen = self.values[self.seen[edge]]
         return {
             "effects": self.effects[edge].T,
             "own": own[:, ::-1],
             "share": share,
             "others": others[::-1],
             "bias": np.array(bias),
-            "bounds": np.array([seen.min(), seen.max()]),
+            "bounds": self._bounds(edge),
         }
 
     def _ridges(self, seasons: list[int]) -> Iterator[Ridge]:
@@ -137,17 +139,31 @@ class Search:
         origins = spread(panel.origins(self.edges[edge], self.edges[edge + 1]), count)
         steps = np.unique(np.linspace(0, self.horizon - 1, SCORED_STEPS).round().astype(int))
         after, scored = panel.outcome(origins, steps, self.edges[edge + 1])
-        before = panel.rows_before(origins, self.window, self.season)[:, ::-1]
+        before = panel.rows_before(origins, self.window, self.season)
+        filling, beyond = self._adjustments(before, edge)
+        before = before[:, ::-1]
         others = panel.past.take(before[:, : self.other_lags], 0)[..., self.others]
         others = others.reshape(len(origins), others.shape[1] * others.shape[2])
         rests = (self._rest(edge, variant) for variant in range(len(self.variants)))
-        windows, keep = [(rest[before].astype(float), rest[after]) for rest in rests], scored[..., self.target]
-        errors = []
+        windows = [(rest[before].astype(float) + filling[:, ::-1] - beyond, rest[after] - beyond) for rest in rests]
+        errors, keep = [], scored[..., self.target]
         for (variant, _), fit in zip(self.candidates, self._fit(self.candidates, edge, steps), strict=True):
             own, truth = windows[variant]
             forecast = own[:, : len(fit.own)] @ fit.own + others[:, : len(fit.others)] @ fit.others + fit.bias
             errors.append((forecast - truth)[keep])
         return Fold(after[keep], np.array(errors))
+
+    def _adjustments(self, rows: np.ndarray, edge: int) -> tuple[np.ndarray, np.ndarray]:
+        """What a forecaster will add to these windows to fill their freaks, and the level that it will set aside."""
+        arrays = self.values[rows, None], self.panel.known[rows], self._bounds(edge)[None]
+        values, known, bounds = map(torch.from_numpy, arrays)
+        filled = fill_freaks(values, known, bounds, self.seasons)
+        return (filled - values)[..., 0].numpy(), level_beyond(filled, bounds, self.horizon)[..., 0].numpy()
+
+    def _bounds(self, edge: int) -> np.ndarray:
+        seen = self.values[self.seen[edge]]
+        usual = seen[seen == _without_freaks(seen, np.arange(len(seen)))]
+        return np.array([usual.min(), usual.max()]) if len(usual) else np.zeros(2, np.float32)
 
     def _rest(self, edge: int, variant: int) -> np.ndarray:
         """The target less the effects of the calendar and of the inputs that are known ahead."""
@@ -163,7 +179,7 @@ class Search:
         if len(rows) < 2 or not len(effects):
             return effects
         # Each row is compared with the observed one before it, so that a gap does not count as a flat stretch.
-        event = (np.abs(panel.known[rows]) > 3).any(axis=1)  # a rare input, such as a holiday, may explain a freak
+        event = (np.abs(panel.known[rows]) > RARE).any(axis=1)
         values = np.where(event, self.values[rows], _without_freaks(self.values, rows)[rows])
         data = np.hstack([panel.known[rows], panel.calendar[rows], values[:, None]], dtype=float)
         changes = np.diff(data, axis=0)[np.diff(panel.series[rows]) == 0]

@@ -1,14 +1,24 @@
 """From a window in the user's units to a forecast and its interval in the same units."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from lstmlab.cells import Cell
 from lstmlab.networks.corrector import Corrector
+from lstmlab.networks.freaks import fill_freaks
 from lstmlab.networks.linear_path import LinearPath
 from lstmlab.networks.series_scaling import Scaling
+
+
+class Parts(NamedTuple):
+    """Of a forecast, in scaled units."""
+
+    draft: Tensor  # [B, horizon, targets]: the linear path's forecast
+    correction: Tensor  # [B, horizon, targets]
+    noise: Tensor  # [B, 1, targets]: the window's
+    leap: Tensor  # [B, 1, targets]: by how much the newest row was a freak
 
 
 class Forecaster(nn.Module):
@@ -67,19 +77,22 @@ class Forecaster(nn.Module):
         """
         centre, scale = self.scaling.units(past, series)
         scaled = self.scaling.encode(past, centre, scale)
-        draft, correction, noise = self.parts(scaled, self.scaling.encode_known(known), calendar, age)
+        draft, correction, noise, leap = self.parts(scaled, self.scaling.encode_known(known), calendar, age)
         forecast, margin = draft + self.trust * correction, self.widths * noise
-        answers = torch.cat([forecast, forecast - margin, forecast + margin, draft], 1)
+        # Only the next row will tell whether a leap was the start of a new level, so the interval allows for both.
+        lower, upper = forecast - margin + leap.clamp(max=0), forecast + margin + leap.clamp(min=0)
+        answers = torch.cat([forecast, lower, upper, draft], 1)
         return self.scaling.decode(answers, centre, scale, past).unflatten(1, (4, self.horizon))
 
-    def parts(
-        self, past: Tensor, known: Tensor, calendar: Tensor, age: Tensor | None = None
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """In scaled units: the linear path's draft, its correction, and the window's noise [B, 1, targets]."""
+    def parts(self, past: Tensor, known: Tensor, calendar: Tensor, age: Tensor | None = None) -> Parts:
+        """From a window that is already scaled."""
+        given, inputs = past[..., : self.sizes["targets"]], past[..., self.sizes["targets"] :]
+        values = fill_freaks(given, known[:, : self.window], self.linear.bounds, self.seasons)
+        past = torch.cat([values, inputs], -1)
         with torch.autocast(past.device.type, enabled=False):  # half precision would round the level away
             draft = self.linear(past, known, calendar)
         lag = min(self.seasons, default=1)
-        recent = past[:, -(max(*self.seasons, 2 * self.horizon, 24) + lag) :, : draft.shape[-1]]
+        recent = values[:, -(max(*self.seasons, 2 * self.horizon, 24) + lag) :]
         changes = (recent[:, lag:] - recent[:, :-lag]).abs()
         noise = changes.mean(1, keepdim=True)
         correction = self.corrector(past, known, calendar, draft, noise + self.noise_floor)
@@ -88,4 +101,4 @@ class Forecaster(nn.Module):
             real = ((age[:, None, None] - lag) / changes.shape[1]).clamp(0, 1)
             doubt = (1 - real) / changes.shape[1]
             noise = (noise + doubt) / (real + doubt)
-        return draft, correction, noise + self.noise_floor
+        return Parts(draft, correction, noise + self.noise_floor, given[:, -1:] - values[:, -1:])

@@ -26,13 +26,11 @@ class LinearPath(nn.Module):
         self.register_buffer("share", torch.zeros(targets, variants))
         self.register_buffer("others", torch.zeros(targets, other_lags, columns, horizon))
         self.register_buffer("bias", torch.zeros(targets, horizon))
-        self.register_buffer("bounds", torch.zeros(targets, 2))  # the least and greatest value that it was fitted on
+        self.register_buffer("bounds", torch.zeros(targets, 2))  # the range that it was fitted on, but for freaks
 
     def forward(self, past: Tensor, known: Tensor, calendar: Tensor) -> Tensor:
         targets, variants, window, horizon = self.own.shape
-        # A level beyond all that was seen is kept, or filters that revert to the mean would drag it back for ever.
-        level = past[:, -max(horizon, 12) :, :targets].mean(1, keepdim=True)
-        beyond = level - torch.minimum(torch.maximum(level, self.bounds[:, 0]), self.bounds[:, 1])
+        beyond = level_beyond(past[..., :targets], self.bounds, horizon)
         forecast = self.bias.T + beyond
         rest = (past[..., :targets] - beyond)[..., None].expand(-1, -1, -1, variants)  # [B, window, targets, variants]
         if variants > 1:
@@ -44,3 +42,12 @@ class LinearPath(nn.Module):
         if lags := self.others.shape[1]:
             forecast = forecast + torch.einsum("blc,tlch->bht", past[:, -lags:], self.others)
         return forecast + torch.einsum("bltv,tvlh->bht", rest, self.own)
+
+
+def level_beyond(values: Tensor, bounds: Tensor, horizon: int) -> Tensor:
+    """[B, 1, targets]: how far each window's level lies outside the bounds.
+
+    That much goes round the filters, or those that revert to the mean would drag a new level back for ever.
+    """
+    level = values[:, -max(horizon, 12) :].mean(1, keepdim=True)
+    return level - level.maximum(bounds[:, 0]).minimum(bounds[:, 1])

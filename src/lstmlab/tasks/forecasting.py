@@ -138,7 +138,7 @@ class Forecasting(Task):
 
 
 def _errors(forecaster: Forecaster, batch: Windows) -> Tensor:
-    draft, correction, _ = forecaster.parts(batch.past, batch.known, batch.calendar)
+    draft, correction, *_ = forecaster.parts(batch.past, batch.known, batch.calendar)
     return (draft + correction - batch.truth).abs() * batch.scored
 
 
@@ -147,6 +147,6 @@ def _held_out(forecaster: Forecaster, batches: Any) -> list[np.ndarray]:
     """What the linear path missed, the correction, the noise, and which values are scored."""
     parts = []
     for batch in batches:
-        draft, correction, noise = forecaster.parts(batch.past, batch.known, batch.calendar, batch.age)
+        draft, correction, noise, _ = forecaster.parts(batch.past, batch.known, batch.calendar, batch.age)
         parts.append((batch.truth - draft, correction, noise, batch.scored))
     return [torch.cat(part).numpy() for part in zip(*parts, strict=True)]
