@@ -131,3 +131,9 @@ def test_ctrl_c_says_how_to_go_on_and_leaves_the_caller_running(command):
     handler = signal.getsignal(signal.SIGINT)
     message = command(f"{CNN} {signal_at(7, 'SIGINT')} --out 'my run'", status=130).err
     assert "lstmlab resume 'my run'" in message and signal.getsignal(signal.SIGINT) is handler
+
+
+def test_an_accuracy_is_best_at_its_highest(command):
+    command("train bp_digits --trainer.max_epochs 3 --selection.monitor val/accuracy --out run")
+    assert checkpoint("run", "best")["epoch"] == 2
+    assert "selection.mode" in command("train bp_digits --selection.monitor val/charm", status=2).err

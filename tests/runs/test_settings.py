@@ -61,13 +61,14 @@ def test_the_working_folder_wins_over_shipped_experiments(command):
         ("train lstm_sin", ["'lstm_sine'", "bp_digits"]),
         ("train missing.yaml", ["missing.yaml"]),
         ("train lstm_sine --config smok", ["'smoke'", "ddp"]),
-        ("train lstm_sine --epochs 3", ["--epochs", "--config"]),
+        ("train lstm_sine --epochs 3", ["--epochs", "--trainer.max_epochs", "--config"]),
         ("train lstm_sine --trainer.max_epochs", ["needs a value"]),
         ("train lstm_sine --trainr.max_epochs 3", ["'trainer'"]),
         ("list --data.window 3", ["--data.window"]),
         (f"{SMOKE} --trainer.max_epoch 3", ["'max_epochs'"]),
         (f"{SMOKE} --trainer.max_epochs many", ["trainer.max_epochs", "whole number"]),
-        (f"{SMOKE} --trainer.max_epochs 0", ["at least one epoch"]),
+        (f"{SMOKE} --trainer.max_epochs 0", ["trainer.max_epochs", "above 0"]),
+        (f"{SMOKE} --trainer.accumulate_grad_batches 0", ["accumulate_grad_batches"]),
         (f"{SMOKE} --trainer.accelerator abacus", ["abacus", "cpu"]),
         (f"{SMOKE} --trainer.fast_dev_run true", ["smoke"]),
         (f"{SMOKE} --seed -1", ["seed"]),
@@ -111,3 +112,8 @@ assert main(["train", "lstm_sine", "--model.net.cell", "gruu"]) == 2
 assert not {"torch", "pandas", "matplotlib"} & set(sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
+
+
+@pytest.mark.parametrize(("name", "value"), [("val_check_interval", 5000), ("limit_val_batches", 0.0001)])
+def test_a_setting_that_does_not_fit_the_data_is_named(name, value, command):
+    assert name in command(f"{SMOKE} --trainer.{name} {value}", status=2).err

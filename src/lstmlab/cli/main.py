@@ -76,7 +76,8 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     argv, overrides = _take_overrides(argv or ["--help"])
     args, stray = parser.parse_known_args(argv)
     if stray or (overrides and "overrides" not in args):
-        args.parser.error(f"Unknown argument {(stray or ['--' + name for name in overrides])[0]!r}.")
+        word = stray[0] if stray else f"--{next(iter(overrides))}"
+        args.parser.error(f"Unknown argument {word!r}. {args.parser.epilog or ''}".strip())
     args.overrides = overrides | ({} if getattr(args, "seed", None) is None else {"seed": args.seed})
     return args
 

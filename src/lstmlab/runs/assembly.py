@@ -14,6 +14,7 @@ from lstmlab.runs.settings import Settings
 
 _QUIET: dict[str, Any] = {"enable_progress_bar": False, "enable_model_summary": False, "enable_autolog_hparams": False}
 _RESERVED = ("default_root_dir", "enable_checkpointing", "fast_dev_run", "barebones")
+_COUNTS = ("max_epochs", "max_steps", "limit_train_batches", "accumulate_grad_batches", "check_val_every_n_epoch")
 
 
 class Assembly:
@@ -28,14 +29,17 @@ class Assembly:
     def __init__(self, settings: Settings, trusted: bool, facts: dict[str, Any] | None = None) -> None:
         builder = Builder(trusted, settings.get("code", []))
         self.settings = typed = dict(settings)
-        typed["seed"], _ = builder.value(settings["seed"], int, "seed")
+        typed["seed"], _ = builder.value(settings.get("seed"), int, "seed")
         if not 0 <= typed["seed"] < 2**32:
             raise UserError(f"`seed` takes a whole number from 0 to {2**32 - 1}; got {typed['seed']}.")
         seed_everything(typed["seed"], workers=True, verbose=False)
 
-        arguments, typed["trainer"] = builder.arguments(Trainer, settings["trainer"], "trainer", defaults=False)
+        arguments, typed["trainer"] = builder.arguments(Trainer, settings.get("trainer"), "trainer", defaults=False)
         for name in set(_RESERVED) & set(arguments):
             raise UserError(f"lstmlab sets `trainer.{name}` itself. For a trial run pass --config smoke.")
+        for name in _COUNTS:
+            if arguments.get(name) == 0:
+                raise UserError(f"`trainer.{name}` must be above 0.")
         self.trainer_arguments = placed(arguments)
         arguments, typed["selection"] = builder.arguments(Selection, settings.get("selection") or {}, "selection")
         self.selection = Selection(**arguments)
@@ -63,7 +67,7 @@ class Assembly:
         }
         try:
             return Trainer(**(arguments | _QUIET | ours))
-        except (MisconfigurationException, ValueError, TypeError) as error:
+        except (MisconfigurationException, ValueError, TypeError, ImportError) as error:
             raise UserError(f"`trainer`: {error}") from error
 
 

@@ -22,6 +22,8 @@ FORMAT = 1  # of run folders and checkpoints
 
 
 def check_format(found: object, path: Path) -> None:
+    if found is None:
+        raise UserError(f"{path} is cut short, or is not from an lstmlab run: it has no format number.")
     if found != FORMAT:
         raise UserError(
             f"{path} has format {found!r}, and this lstmlab reads format {FORMAT}. "

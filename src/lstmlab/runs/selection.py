@@ -2,7 +2,7 @@
 
 import math
 from statistics import fmean
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from pytorch_lightning import LightningModule, Trainer
@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from lstmlab.errors import UserError, unknown
+from lstmlab.runs.direction import Mode, best_at
 from lstmlab.runs.folder import RunFolder
 
 
@@ -24,7 +25,7 @@ class Selection(Checkpoint):
     Args:
         monitor: The logged score that picks the best epoch. By default `val/loss` or `val_loss`; if the model logs
             neither, the latest epoch is the best.
-        mode: Whether the best score is the lowest or the highest.
+        mode: Whether the best score is the lowest or the highest. By default its name tells.
         patience: Stop after this many validations in a row without a better score.
         goal: Stop once the score is this good.
     """
@@ -34,12 +35,12 @@ class Selection(Checkpoint):
     def __init__(
         self,
         monitor: str | None = None,
-        mode: Literal["min", "max"] = "min",
+        mode: Mode | None = None,
         patience: int | None = None,
         goal: float | None = None,
     ) -> None:
         self.monitor, self.patience, self.goal = monitor, patience, goal
-        self.sign = 1 if mode == "min" else -1
+        self.sign = 1 if (mode or best_at(monitor or "val/loss", "selection.mode")) == "min" else -1
         self.best = math.inf  # times the sign, so that lower is always better
         self.stale = 0
         self.validated = False

@@ -1,9 +1,11 @@
-"""What a signal does to a run."""
+"""How a run ends when Lightning stops it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from pytorch_lightning.utilities.exceptions import SIGTERMException
+from pytorch_lightning.utilities.exceptions import MisconfigurationException, SIGTERMException
+
+from lstmlab.errors import UserError
 
 _TERMINATED = 143  # as a shell reports SIGTERM
 
@@ -13,6 +15,10 @@ def stopping(advice: str) -> Iterator[None]:
     """Lightning exits with status 0 on SIGTERM, and turns Ctrl-C into the exit of the caller's whole program."""
     try:
         yield
+    except (MisconfigurationException, ValueError) as error:
+        if isinstance(error, MisconfigurationException) or "`val_check_interval`" in str(error):
+            raise UserError(str(error).strip()) from error  # settings that only the data or the model show to be wrong
+        raise
     except SIGTERMException:
         raise SystemExit(_TERMINATED) from None
     except (KeyboardInterrupt, SystemExit) as stop:

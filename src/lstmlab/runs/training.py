@@ -8,7 +8,6 @@ from pathlib import Path
 
 from pytorch_lightning import Callback, Trainer
 
-from lstmlab.errors import UserError
 from lstmlab.runs import hardware, trust
 from lstmlab.runs.assembly import Assembly
 from lstmlab.runs.board import Board, Curves
@@ -85,8 +84,6 @@ def _fitting_trainer(assembly: Assembly, verbose: bool, extra: list[Callback]) -
     shown = [Progress(curves)] if verbose else []
     callbacks = [curves, *shown, Reseed(assembly.settings["seed"]), *extra, assembly.selection]
     trainer = assembly.trainer(assembly.trainer_arguments, callbacks)
-    if 0 in (trainer.max_epochs, trainer.max_steps, trainer.limit_train_batches):
-        raise UserError("These `trainer` settings allow no training step. Give at least one epoch and one batch.")
     hardware.meet(trainer)
     return trainer
 
