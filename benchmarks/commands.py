@@ -1,8 +1,9 @@
-"""Wall time and peak memory of every command and Python entry, on an input and on one ten times its size.
+"""Wall time and peak memory of every command and Python entry, beside a peer, on inputs that grow tenfold.
 
-The baseline of a command is a process that only imports Lightning. See docs/performance.md.
+Each runs in a process of its own, straight before its peer. See docs/performance.md.
 """
 
+import argparse
 import contextlib
 import os
 import shlex
@@ -11,83 +12,156 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
-ROWS = 5_000, 50_000
-LSTMLAB = "-m lstmlab"
-ONCE = {
-    "baseline: import Lightning": "-c 'import pytorch_lightning'",
-    "--help": f"{LSTMLAB} --help",
-    "list": f"{LSTMLAB} list",
-    "a mistyped name": f"{LSTMLAB} train lstm_sin",
-}
-SIZED = {
-    "train": f"{LSTMLAB} train lstm_sine --data.points {{rows}} --trainer.max_epochs 2 --out sine{{rows}}",
-    "resume": f"{LSTMLAB} resume sine{{rows}} --trainer.max_epochs 3",
-    "test": f"{LSTMLAB} test sine{{rows}}",
-    "forecast": f"{LSTMLAB} forecast {{rows}}.csv --target y --horizon 24 --out run{{rows}}",
-    "predict": f"{LSTMLAB} predict run{{rows}} {{rows}}.csv",
-    "inspect": f"{LSTMLAB} inspect run{{rows}}",
-    "export": f"{LSTMLAB} export run{{rows}} --output {{rows}}.onnx",
-    "study": f"{LSTMLAB} study {{rows}}.yaml",
-}
+HERE = Path(__file__).resolve().parent
+SIZES = 5_000, 50_000, 500_000  # rows; the last for Python entries only
+
 WRITE_TABLE = """
 import numpy as np, pandas as pd
 steps, noise = np.arange({rows}), np.random.default_rng(0).normal(size={rows})
 y = 50 + 9 * np.sin(steps * np.pi / 12) + 4 * np.sin(steps * np.pi / 84) + noise
 pd.Series(y.round(2), pd.date_range("2001", periods={rows}, freq="h", name="time"), name="y").to_csv("{rows}.csv")
 """
+STUDY = "# Trials of one epoch.\nexperiment: lstm_reber\nseeds: {trials}\nsettings: {{trainer.max_epochs: 1}}\n"
+CALL = "import timeit\n{setup}\nprint('\\nmedian', sorted(timeit.repeat(lambda: {call}, number=1, repeat=9))[4])"
 
 
-def process(arguments, expected=0):
-    """A child's peak memory starts from its parent's, so this process imports nothing large until the end."""
-    start = time.perf_counter()
-    child = subprocess.Popen(
-        [sys.executable, *shlex.split(arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
-    )
-    errors = child.stderr.read().decode()
-    _, status, usage = os.wait4(child.pid, 0)
-    if os.waitstatus_to_exitcode(status) != expected:
-        sys.exit(f"{arguments} failed: {errors}")
-    megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
-    return f"{time.perf_counter() - start:.2f} s, {megabytes:.0f} MB"
+class Job(NamedTuple):
+    """A shell command. In it, `$ours` and `$theirs` are interpreters, and `$rows` is the size."""
+
+    name: str
+    line: str
+    status: int = 0
 
 
-def milliseconds(function, *arguments, **options):
-    times = []
-    for _ in range(7):
+def command(name, arguments, status=0):
+    return Job(name, f'"$ours" -m lstmlab {arguments}', status)
+
+
+def script(name, python, file, arguments):
+    return Job(name, f'"${python}" {shlex.quote(str(HERE / file))} {arguments}')
+
+
+def call(name, python, setup, expression):
+    """A Python expression: the median of nine calls."""
+    return Job(name, f'"${python}" -c "{CALL.format(setup=setup, call=expression)}"')
+
+
+def plain(arguments):
+    return script("plain Lightning", "ours", "peer_plain.py", arguments)
+
+
+def neural(arguments):
+    return script("neuralforecast", "theirs", "peer_neuralforecast.py", arguments)
+
+
+NOTHING = Job("Python doing nothing", '"$ours" -c pass')
+IMPORT = Job("importing Lightning", '"$ours" -c "import pytorch_lightning"')
+ONCE = [
+    (command("--help", "--help"), NOTHING),
+    (command("list", "list"), NOTHING),
+    (command("a mistyped name", "train lstm_sin", status=2), NOTHING),
+]
+COMMANDS = [
+    (
+        command("train", "train lstm_sine --data.points $rows --trainer.max_epochs 10 --out sine$rows"),
+        plain("train plain$rows $rows 10"),
+    ),
+    (command("resume", "resume sine$rows --trainer.max_epochs 20"), plain("train plain$rows $rows 20")),
+    (command("test", "test sine$rows"), plain("test plain$rows $rows")),
+    (command("export", "export sine$rows --output sine.onnx"), plain("export plain$rows")),
+    (
+        command("forecast", "forecast $rows.csv --target y --horizon 24 --out run$rows"),
+        neural("forecast neural$rows $rows.csv"),
+    ),
+    (command("predict", "predict run$rows $rows.csv"), neural("predict neural$rows $rows.csv")),
+    (command("export a forecaster", "export run$rows --output run.onnx"), IMPORT),
+    (command("inspect", "inspect run$rows"), IMPORT),
+    (
+        command("study", "study $rows.yaml"),
+        Job(
+            "a `train` for each trial",
+            'for n in $(seq $trials); do "$ours" -m lstmlab train lstm_reber --seed $n --trainer.max_epochs 1; done',
+        ),
+    ),
+]
+OURS, THEIRS = "import lstmlab", "from peer_neuralforecast import load, read"
+CALLS = [
+    (
+        call("read_table", "ours", OURS, "lstmlab.read_table('$rows.csv', target='y')"),
+        call("pandas.read_csv", "ours", "import pandas", "pandas.read_csv('$rows.csv', parse_dates=['time'])"),
+    ),
+    (
+        call("load", "ours", OURS, "lstmlab.load('run$run')"),
+        call("neuralforecast", "theirs", THEIRS, "load('neural$run')"),
+    ),
+    (
+        call(
+            "load(...).predict",
+            "ours",
+            f"{OURS}; run, frame = lstmlab.load('run$run'), lstmlab.read_table('$rows.csv')",
+            "run.predict(frame)",
+        ),
+        call(
+            "neuralforecast",
+            "theirs",
+            f"{THEIRS}; run, frame = load('neural$run'), read('$rows.csv')",
+            "run.predict(frame)",
+        ),
+    ),
+]
+
+
+def measure(job, variables):
+    """Seconds and megabytes. A child's peak memory starts from its parent's, so this process imports nothing large."""
+    with tempfile.TemporaryFile("w+") as printed:
         start = time.perf_counter()
-        function(*arguments, **options)
-        times.append(time.perf_counter() - start)
-    return f"{1000 * sorted(times)[3]:.1f} ms"
+        child = subprocess.Popen(job.line, shell=True, env=os.environ | variables, stdout=printed, stderr=printed)
+        _, status, usage = os.wait4(child.pid, 0)
+        seconds = time.perf_counter() - start
+        printed.seek(0)
+        output = printed.read()
+    if os.waitstatus_to_exitcode(status) != job.status:
+        sys.exit(f"{job.line} failed: {output[-3000:]}")
+    _, is_call, median = output.rpartition("\nmedian ")
+    return float(median.split()[0]) if is_call else seconds, usage.ru_maxrss / (
+        1e6 if sys.platform == "darwin" else 1e3
+    )
 
 
-def row(*cells):
-    print("|", " | ".join(cells), "|", flush=True)
+def cell(seconds, megabytes):
+    return f"{seconds:.1f} s, {megabytes:,.0f} MB" if seconds >= 1 else f"{1000 * seconds:.3g} ms, {megabytes:,.0f} MB"
 
 
-def main():
-    row("", *(f"{rows:,} rows" for rows in ROWS))
-    for name, arguments in ONCE.items():
-        row(name, process(arguments, expected=2 if "mistyped" in name else 0), "")
-    for rows in ROWS:
+def race(job, peer, rows, peer_python):
+    variables = {"ours": sys.executable, "theirs": peer_python or "", "PYTHONPATH": str(HERE)}
+    variables |= {"rows": str(rows), "run": str(min(rows, SIZES[1])), "trials": str(trials(rows))}
+    ours, rival = measure(job, variables), ["", "", ""]
+    if peer_python or "$theirs" not in peer.line:
+        theirs = measure(peer, variables)
+        rival = [peer.name, cell(*theirs), f"{theirs[0] / ours[0]:.2f}"]
+    print("|", " | ".join([job.name, f"{rows:,}" if rows else "", cell(*ours), *rival]), "|", flush=True)
+
+
+def trials(rows):
+    return rows // 2500
+
+
+def main(peer_python):
+    for rows in SIZES:
         subprocess.run([sys.executable, "-c", WRITE_TABLE.format(rows=rows)], check=True)
-        trials = f"seeds: {rows // 2500}\nsettings: {{trainer.max_epochs: 1}}"
-        Path(f"{rows}.yaml").write_text(f"# Trials of one epoch.\nexperiment: lstm_reber\n{trials}\n")
-    for name, arguments in SIZED.items():
-        row(name, *(process(arguments.format(rows=rows)) for rows in ROWS))
-
-    import pandas as pd
-
-    import lstmlab
-
-    files, runs = [f"{rows}.csv" for rows in ROWS], [f"run{rows}" for rows in ROWS]
-    row("baseline: pandas.read_csv", *(milliseconds(pd.read_csv, file, parse_dates=["time"]) for file in files))
-    row("read_table", *(milliseconds(lstmlab.read_table, file, target="y") for file in files))
-    row("load", *(milliseconds(lstmlab.load, run) for run in runs))
-    pairs = zip(map(lstmlab.load, runs), map(lstmlab.read_table, files), strict=True)
-    row("load(...).predict", *(milliseconds(run.predict, frame) for run, frame in pairs))
+        Path(f"{rows}.yaml").write_text(STUDY.format(trials=trials(rows)))
+    print("| | rows | lstmlab | beside | its cost | ratio |\n|---|---|---|---|---|---|")
+    for pairs, sizes in ((ONCE, [0]), (COMMANDS, SIZES[:2]), (CALLS, SIZES)):
+        for job, peer in pairs:
+            for rows in sizes:
+                race(job, peer, rows, peer_python)
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peer-python", type=os.path.abspath, help="an interpreter that has neuralforecast")
+    arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        main()
+        main(arguments.peer_python)
