@@ -39,6 +39,8 @@ class Bowl(Probe):
             raise RuntimeError("out of luck")
         if self.fate == "dies":
             os._exit(1)
+        if self.fate == "edits":
+            Path(__file__).write_text(Path(__file__).read_text() + "#")
         while self.fate == "waits" and not Path("mended").exists():
             time.sleep(0.05)
         return Report({"val/loss": (self.x - 3) ** 2 + 0.01 * self.y + 0.01 * float(torch.rand(()))})
@@ -157,6 +159,48 @@ def test_a_folder_takes_more_trials_but_no_other_study(capsys):
     assert Path("out/results.csv").read_bytes() == before
 
 
+def test_trials_of_older_code_are_neither_reported_nor_lost(capsys):
+    assert study(BOWL, out=None) == 0
+    first = Path("runs/studies/mine/version_0")
+    before = (first / "results.csv").read_bytes()
+    Path("own_probes.py").write_text(PROBES)  # saved again, but the same
+    assert study(BOWL, out=str(first)) == 0 and len(calls()) == 4
+
+    Path("own_probes.py").write_text(PROBES.replace("- 3", "- 2"))
+    assert study(BOWL, out=str(first)) == 2
+    assert "own_probes.py changed" in capsys.readouterr().err
+    (first / "report.md").unlink()  # as if interrupted
+    assert study(BOWL, out=None) == 0
+    assert "own_probes.py changed" in capsys.readouterr().out
+    assert len(calls()) == 8 and (first / "results.csv").read_bytes() == before
+
+
+def test_a_condition_that_only_failed_may_be_mended():
+    for y, statuses in (("many", {"finished", "failed"}), (1, {"finished"})):
+        assert study(BOWL | {"vary": {"how": {"plain": {}, "other": {"probe.y": y}}}}) == 0
+        assert set(results()["status"]) == statuses
+    assert len(calls()) == 4
+
+
+def test_an_edit_during_the_study_is_reported():
+    sys.modules.pop("own_probes", None)  # or it would be another test's file
+    assert study(BOWL | {"seeds": 1, "vary": {"probe.fate": ["edits"]}}) == 0
+    assert "Warning: own_probes.py changed" in Path("out/report.md").read_text()
+
+
+@pytest.mark.parametrize("in_training", [False, True])
+def test_ctrl_c_ends_in_one_message(in_training, monkeypatch, capsys, recwarn):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(signal, "signal", lambda *_: None)  # Lightning would ignore Ctrl-C from here on
+    target = "tasks.sequence_prediction.SequencePrediction.loss" if in_training else "analysis.studies.running._record"
+    monkeypatch.setattr(f"lstmlab.{target}", interrupt)
+    assert (study(TRAINED) if in_training else study(BOWL, "--jobs", "2")) == 130
+    [message] = capsys.readouterr().err.strip().splitlines()
+    assert "kept in out" in message and not [w for w in recwarn if "joblib" in w.filename]
+
+
 def test_tuning_finds_the_bottom_and_what_matters(capsys):
     space = {
         "probe.x": {"low": 0.1, "high": 30, "log": True},
@@ -209,6 +253,9 @@ def test_a_dask_cluster_gives_the_same_results():
         ({"claims": [{"text": "x", "score": "test/loss"}]}, [], "exactly one of"),
         ({"claims": [{"text": "x", "score": "test/loss", "below": {"cell": "gru"}}]}, [], "Unknown `cell` 'gru'"),
         ({"search": {"score": "test/loss", "space": {"data.lag": [10]}}}, [], "Give a validation score"),
+        ({"search": {"score": "loss/test", "space": {"data.lag": [10]}}}, [], "Give a validation score"),
+        ({"search": {"score": "val/accuracy", "space": {"data.lag": [10]}}}, [], "`mode: max`"),
+        ({"claims": [{"text": "x", "score": "x", "of": {"cell": "rnn"}, "below": {"cell": "rnn"}}]}, [], "itself"),
         ({"search": {"space": {"data.lag": {"low": 20}}}}, [], "needs `high`"),
         ({}, ["--model.net.cell", "gru"], "The study varies model.net.cell"),
         ({}, ["--probe.x", "1"], "Nothing takes the setting"),

@@ -56,6 +56,19 @@ def test_many_comparisons_share_the_level_of_a_claim_of_no_difference():
     assert verdict(findings({"base": base, "a": lower, "b": base}, not_below={"cell": "base"})) == "holds"
 
 
+def test_the_seeds_of_one_draw_are_not_taken_for_independent_draws():
+    means = {"a": [1.0, 2.0, 3.0], "b": [2.0, 3.0, 4.5]}
+    rows = [
+        {"cell": cell, "draw": draw, "loss": mean + noise, "status": "finished"}
+        for cell in means
+        for draw, mean in enumerate(means[cell])
+        for noise in np.linspace(-0.01, 0.01, 10)
+    ]
+    [finding] = judge(Claim("A claim.", "loss", below={"cell": "b"}), [{"cell": "a"}], pd.DataFrame(rows))
+    p = ttest_ind(*means.values(), equal_var=False, alternative="less").pvalue
+    assert not finding.holds and finding.evidence.endswith(f"p = {p:.2g}")
+
+
 def test_importance_is_measured_on_the_scale_of_the_draws():
     rng = np.random.default_rng(0)
     rate, noise = 10 ** rng.uniform(-6, 0, 200), rng.uniform(0, 1, 200)

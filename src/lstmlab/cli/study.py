@@ -7,7 +7,7 @@ from lstmlab.cli import options
 from lstmlab.errors import UserError
 from lstmlab.imports import heavy_imports
 
-_MOST_JOBS = 8  # by default: each worker holds its own copy of torch
+_MOST_JOBS = 8  # by default: each worker holds its own data and model
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -23,16 +23,20 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from lstmlab.analysis.studies.folder import choose_folder
+    from lstmlab.analysis.studies.folder import check_out
     from lstmlab.analysis.studies.reading import read_study
 
     if args.jobs is not None and args.jobs < 1:
         raise UserError(f"--jobs must be at least 1; got {args.jobs}.")
     study = read_study(args.study, args.config, args.overrides, args.seeds)
-    choose_folder(study, args.out)
+    check_out(study, args.out)
     from joblib import cpu_count
 
-    with heavy_imports():
-        from lstmlab.analysis.studies.running import run_study
+    from lstmlab.analysis.studies.workers import dask_workers, local_workers
 
-    run_study(study, args.out, min(args.jobs or min(cpu_count(), _MOST_JOBS), study.size), args.dask)
+    jobs = min(args.jobs or min(cpu_count(), _MOST_JOBS), study.size)
+    with dask_workers(args.dask) if args.dask else local_workers(jobs) as workers:
+        with heavy_imports():
+            from lstmlab.analysis.studies.running import run_study
+
+        run_study(study, args.out, workers)

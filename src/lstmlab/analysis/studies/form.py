@@ -1,5 +1,6 @@
 """What a study's YAML file may say. Each class's fields are the keys of one of its sections."""
 
+import re
 from dataclasses import MISSING, dataclass, field, fields
 from typing import Any, Literal, TypeVar, get_type_hints
 
@@ -93,7 +94,7 @@ class Search:
 
     Args:
         space: For each setting, a `Range` or a list of choices.
-        score, mode: What makes a draw good.
+        score, mode: What makes a draw good. Only a loss may leave out `mode`.
         keep: How many of the best draws stand for their condition in claims and figures.
     """
 
@@ -101,14 +102,22 @@ class Search:
     trials: int = 20
     method: Literal["tpe", "random"] = "tpe"
     score: str = "val/loss"
-    mode: Literal["min", "max"] = "min"
+    mode: Literal["min", "max"] | None = None
     keep: int = 1
 
     def __post_init__(self) -> None:
         if min(self.trials, self.keep) < 1 or not self.space:
             raise ValueError("a search needs a `space`, and `trials` and `keep` of at least 1.")
-        if self.score.startswith("test"):
+        words = re.split(r"[\W_]+", self.score.lower())
+        if any(word.startswith(("test", "baseline")) for word in words):  # baselines are scored on test data
             raise ValueError("settings chosen by a test score would flatter it. Give a validation score.")
+        if self.mode is None and "loss" not in words:
+            raise ValueError(f"say whether the best {self.score} is the highest (`mode: max`) or lowest (`mode: min`).")
+
+    @property
+    def sign(self) -> int:
+        """Times this, a lower score is better."""
+        return -1 if self.mode == "max" else 1
 
 
 @dataclass(frozen=True)

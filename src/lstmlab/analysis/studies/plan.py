@@ -7,13 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from lstmlab.analysis.studies.form import (
-    Chart,
-    Claim,
-    Label,
-    Labels,
-    Search,
-)
+from lstmlab.analysis.studies.form import Chart, Claim, Label, Labels, Search
 from lstmlab.runs.settings import Settings, layered
 
 PROBE = "probe."  # the prefix of a probe's settings
@@ -65,17 +59,9 @@ class Study:
     def size(self) -> int:
         return sum(len(p.conditions) * len(p.seeds) * (p.search.trials if p.search else 1) for p in self.parts)
 
-    def fingerprints(self) -> dict[str, str]:
-        """For each condition's folder, a digest of all that decides the results in it."""
-        return {
-            condition.folder.as_posix(): digest(
-                condition.experiment and condition.experiment | {"code": None},
-                condition.probe,
-                part.search and replace(part.search, trials=1, keep=1),
-            )
-            for part in self.parts
-            for condition in part.conditions
-        }
+    @property
+    def conditions(self) -> list[Trial]:
+        return [condition for part in self.parts for condition in part.conditions]
 
 
 def digest(*values: Any) -> str:

@@ -8,18 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from lstmlab.analysis.studies.form import (
-    Chart,
-    Claim,
-    Label,
-    PartForm,
-    Range,
-    Search,
-    Selector,
-    filled,
-    mapping,
-    typed,
-)
+from lstmlab.analysis.studies.form import Chart, Claim, Label, PartForm, Range, Search, Selector, filled, mapping, typed
 from lstmlab.analysis.studies.plan import PROBE, Part, Study, Trial, column, file_name
 from lstmlab.errors import UserError, unknown
 from lstmlab.runs.settings import Settings, compose, find, flatten, headline, layered, read_yaml
@@ -42,12 +31,13 @@ def read_study(
         section = mapping(section, title)
         settings = mapping(content.get("settings"), "settings") | mapping(section.get("settings"), f"{title}.settings")
         parts.append(reader.part(str(title), filled(PartForm, content | section | {"settings": settings}, title)))
-    conditions = [condition for part in parts for condition in part.conditions]
+    study = Study(file.stem, headline(file), parts, smoke)
+    conditions = study.conditions
     _check_distinct([str(condition.folder).casefold() for condition in conditions], "folder")
     for condition in conditions:
         _check_one_process(condition.experiment["trainer"] if condition.experiment else {})
     _check_taken(reader.overrides, any(c.experiment for c in conditions), any(c.probe for c in conditions))
-    return Study(file.stem, headline(file), parts, smoke)
+    return study
 
 
 @dataclass(frozen=True)
@@ -132,7 +122,10 @@ def _claims_and_charts(form: PartForm, axes: dict[str, list[Label]], part: str) 
     charts = {str(name): filled(Chart, chart, f"{part}.figures.{name}") for name, chart in figures.items()}
     for claim in claims:
         _check_selector(claim.of, axes)
-        _check_selector(dict(claim.other) if isinstance(claim.other, dict) else {}, axes)
+        if isinstance(claim.other, dict):
+            _check_selector(dict(claim.other), axes)
+            if all(claim.of.get(name, axes[name]) in (value, [value]) for name, value in claim.other.items()):
+                raise UserError(f"The claim {claim.text!r} compares a condition with itself. Change its `of`.")
     for chart in charts.values():
         _check_selector({name: values for name, values in chart.of.items() if name != "seed"}, axes)
     return claims, charts

@@ -6,11 +6,10 @@ from pathlib import Path
 import pandas as pd
 
 from lstmlab.analysis.studies.charts import draw_part
-from lstmlab.analysis.studies.folder import REPORT
+from lstmlab.analysis.studies.folder import REPORT, changed_meanwhile
 from lstmlab.analysis.studies.form import Claim, Search
 from lstmlab.analysis.studies.plan import Part, Study, column
 from lstmlab.analysis.studies.verdicts import SIGNIFICANCE, describe, judge, select, spread, verdict
-from lstmlab.errors import UserError
 from lstmlab.files import replacing, write_text
 from lstmlab.runs.board import Board
 from lstmlab.tables import write_csv
@@ -30,6 +29,9 @@ def write_report(study: Study, results: list[pd.DataFrame], folder: Path) -> lis
     with replacing(folder / "results.csv") as scratch:
         write_csv(_joined(results), scratch)
     blocks, summary = [f"# {_plain(study.name)}", _plain(study.headline), _SMOKE if study.smoke else _METHOD], []
+    if warning := changed_meanwhile(study, folder):
+        blocks.append(_plain(warning))
+        summary.append(warning)
     board = Board(folder, first_step=0)
     try:
         for part, table in zip(study.parts, results, strict=True):
@@ -51,8 +53,6 @@ def write_report(study: Study, results: list[pd.DataFrame], folder: Path) -> lis
             summary += notes if part.claims else [*_score_lines(part, kept, scores[0]), *notes]
         text = "\n\n".join(filter(None, blocks)) + "\n"
         board.experiment.add_text("report", as_code_block(text), 0)
-    except UserError as error:
-        raise UserError(f"{error} The trials are kept: mend the file and run it again with --out {folder}.") from error
     finally:
         board.finalize("success")
     write_text(folder / REPORT, text)  # last, so that it marks a finished study
@@ -100,7 +100,7 @@ def _best(part: Part, search: Search, kept: pd.DataFrame, folder: Path) -> list[
     if kept.empty:
         return []
     means = kept.groupby([*part.axes, "draw"], sort=False)[search.score].transform("mean")
-    best = kept.loc[means.idxmin() if search.mode == "min" else means.idxmax()]
+    best = kept.loc[(search.sign * means).idxmin()]
     names = [*part.axes, *map(column, search.space)]
     settings = describe({name: f"{best[name]:.3g}" if isinstance(best[name], float) else best[name] for name in names})
     lines.append(f"Best by {search.score}: {settings}, in {folder / best['folder']}")

@@ -1,35 +1,52 @@
 """Running a study from its plan to its report."""
 
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
 
-from lstmlab.analysis.studies.folder import REPORT, choose_folder, new_folder, write_plan
+from lstmlab.analysis.studies.folder import REPORT, working_in
 from lstmlab.analysis.studies.plan import Part, Study, Trial
+from lstmlab.analysis.studies.record import Record, is_settled
 from lstmlab.analysis.studies.report import write_report
 from lstmlab.analysis.studies.search import best_draws, importances, rounds
-from lstmlab.analysis.studies.trial import Record, is_settled, mistake
-from lstmlab.analysis.studies.workers import Workers, dask_workers, local_workers
+from lstmlab.analysis.studies.trial import mistake
+from lstmlab.analysis.studies.workers import Workers
 from lstmlab.errors import UserError
-from lstmlab.runs.folder import RunFolder
 
 
-def run_study(study: Study, out: Path | None = None, jobs: int = 1, dask: str | None = None) -> Path:
+def run_study(study: Study, out: Path | None, workers: Workers) -> Path:
     """Run the trials that the folder does not hold yet, then judge the claims."""
     for part in study.parts:
         _check_runnable(part)
-    with dask_workers(dask) if dask else local_workers(jobs) as workers:
-        folder = choose_folder(study, out) or new_folder(study)
-        folder.mkdir(parents=True, exist_ok=True)
-        with RunFolder(folder).locked():
-            write_plan(study, choose_folder(study, folder) or folder)  # checked again, now that it cannot change
-            (folder / REPORT).unlink(missing_ok=True)
-            print(f"{study.name}: {study.size} trials in {folder}", flush=True)
-            results = _results(study, _run_trials(study, folder, workers), folder)
-            print("", *write_report(study, results, folder), f"Report: {folder / REPORT}", sep="\n")
+    with working_in(study, out) as folder:
+        print(f"{study.name}: {study.size} trials in {folder}", flush=True)
+        with _saying_how_to_continue(folder):
+            trials = _run_trials(study, folder, workers)
+            results = [_results(part, own, folder) for part, own in zip(study.parts, trials, strict=True)]
+            summary = write_report(study, results, folder)
+        print("", *summary, f"Report: {folder / REPORT}", sep="\n")
     if all((table["status"] == "failed").all() for table in results):
         raise UserError(f"Every trial failed. The first: {results[0]['problem'].iloc[0]}")
     return folder
+
+
+@contextmanager
+def _saying_how_to_continue(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{error} The trials so far are kept: to go on, run it again with --out {folder}.") from error
+    except (KeyboardInterrupt, SystemExit) as stop:
+        if isinstance(stop, SystemExit) and not isinstance(stop.__context__, KeyboardInterrupt):  # as Lightning ends
+            raise
+        print(
+            f"\nlstmlab: Interrupted. The trials so far are kept in {folder}; the same command goes on.",
+            file=sys.stderr,
+        )
+        raise KeyboardInterrupt from None
 
 
 def _check_runnable(part: Part) -> None:
@@ -50,6 +67,14 @@ def _run_trials(study: Study, folder: Path, workers: Workers) -> list[list[Trial
     plans = [rounds(part, lambda trial: _record(trial, folder).scores) for part in study.parts]
     trials: list[list[Trial]] = [[] for _ in plans]
     count = 0
+
+    def announce(trial: Trial) -> None:
+        nonlocal count
+        count, record = count + 1, _record(trial, folder)
+        outcome = f"failed: {record.error}" if record.status == "failed" else record.status
+        name = "/".join(trial.folder.parts[1:])
+        print(f"[{count}/{study.size}] {name}  {record.seconds:.1f} s  {outcome}", flush=True)
+
     while any(lots := [next(plan, []) for plan in plans]):
         for done, lot in zip(trials, lots, strict=True):
             done += lot
@@ -57,11 +82,7 @@ def _run_trials(study: Study, folder: Path, workers: Workers) -> list[list[Trial
         if earlier := sum(map(len, lots)) - len(waiting):
             count += earlier
             print(f"[{count}/{study.size}] {earlier} done earlier", flush=True)
-        for trial in workers.run(waiting, folder):
-            count, record = count + 1, _record(trial, folder)
-            outcome = f"failed: {record.error}" if record.status == "failed" else record.status
-            name = "/".join(trial.folder.parts[1:])
-            print(f"[{count}/{study.size}] {name}  {record.seconds:.1f} s  {outcome}", flush=True)
+        workers.run(waiting, folder, announce)
     return trials
 
 
@@ -72,24 +93,21 @@ def _record(trial: Trial, folder: Path) -> Record:
     return record
 
 
-def _results(study: Study, trials: list[list[Trial]], folder: Path) -> list[pd.DataFrame]:
-    """For each part, a row for each trial."""
-    tables = []
-    for part, own in zip(study.parts, trials, strict=True):
-        records = [_record(trial, folder) for trial in own]
-        names = pd.DataFrame([{"part": part.name, **trial.labels, "seed": trial.seed} for trial in own], dtype=object)
-        table = names.assign(
-            status=[record.status for record in records],
-            diverged=[{"finished": 0.0, "diverged": 1.0}.get(record.status) for record in records],
-            seconds=[round(record.seconds, 2) for record in records],
-            folder=[trial.folder.as_posix() for trial in own],
-            problem=[record.error for record in records],
-        )
-        scores = pd.DataFrame([record.scores for record in records])
-        table = table.join(scores.rename(columns={name: f"measured/{name}" for name in table}))
-        if part.search:
-            table["kept"] = best_draws(part, part.search, table)
-            for name, share in importances(part.search, table).items():
-                table[f"importance/{name}"] = share
-        tables.append(table)
-    return tables
+def _results(part: Part, trials: list[Trial], folder: Path) -> pd.DataFrame:
+    """A row for each trial."""
+    records = [_record(trial, folder) for trial in trials]
+    names = pd.DataFrame([{"part": part.name, **trial.labels, "seed": trial.seed} for trial in trials], dtype=object)
+    table = names.assign(
+        status=[record.status for record in records],
+        diverged=[{"finished": 0.0, "diverged": 1.0}.get(record.status) for record in records],
+        seconds=[round(record.seconds, 2) for record in records],
+        folder=[trial.folder.as_posix() for trial in trials],
+        problem=[record.error for record in records],
+    )
+    scores = pd.DataFrame([record.scores for record in records])
+    table = table.join(scores.rename(columns={name: f"measured/{name}" for name in table}))
+    if part.search:
+        table["kept"] = best_draws(part, part.search, table)
+        for name, share in importances(part.search, table).items():
+            table[f"importance/{name}"] = share
+    return table

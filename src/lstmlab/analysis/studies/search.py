@@ -72,7 +72,7 @@ def _cost(search: Search, scores: dict[str, float]) -> float:
     if scores and search.score not in scores:
         raise unknown("`search.score`", search.score, scores)
     score = scores.get(search.score, math.nan)
-    return math.inf if not math.isfinite(score) else score if search.mode == "min" else -score
+    return search.sign * score if math.isfinite(score) else math.inf
 
 
 def _costs(search: Search, results: pd.DataFrame) -> pd.Series:

@@ -1,21 +1,21 @@
-"""Running one trial, in whichever process it lands, and its record on disk."""
+"""Running one trial, in whichever process it lands."""
 
-import json
 import shutil
 import threading
 import time
 import traceback
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
-from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from filelock import FileLock
+from threadpoolctl import threadpool_limits
 
 from lstmlab.analysis.probes import Probe
 from lstmlab.analysis.studies.plan import Trial
+from lstmlab.analysis.studies.record import RECORD, Record, is_settled
 from lstmlab.errors import UserError
 from lstmlab.files import write_text
 from lstmlab.runs.assembly import Assembly
@@ -27,35 +27,7 @@ from lstmlab.runs.loading import load
 from lstmlab.runs.selection import Diverged
 from lstmlab.runs.training import resume, train
 
-_RECORD = "trial.json"
 _ONE_AT_A_TIME = threading.Lock()  # a Dask worker's threads would share the random generators and the working folder
-
-
-@dataclass(frozen=True)
-class Record:
-    """Diverging is a result. Failing is not, so a failed trial is tried again when its study is continued."""
-
-    status: Literal["finished", "diverged", "failed"]
-    scores: dict[str, float] = field(default_factory=dict)
-    seconds: float = 0.0  # of CPU time
-    error: str = ""
-
-    @staticmethod
-    def read(folder: Path) -> "Record | None":
-        file = folder / _RECORD
-        return Record(**json.loads(file.read_bytes())) if file.exists() else None
-
-    def write(self, folder: Path) -> None:
-        write_text(folder / _RECORD, json.dumps(asdict(self), indent=2) + "\n")
-
-
-def is_settled(folder: Path) -> bool:
-    record = Record.read(folder)
-    return record is not None and record.status != "failed"
-
-
-def has_begun(folder: Path) -> bool:
-    return folder.exists() and Record.read(folder) is None
 
 
 def mistake(trial: Trial) -> UserError | None:
@@ -77,7 +49,7 @@ def run_trial(trial: Trial, root: Path, working_folder: Path) -> Trial:
     # The file lock waits for any worker that has outlived a killed study.
     with _ONE_AT_A_TIME, FileLock(folder.with_name(f".{folder.name}.lock")), chdir(working_folder), _one_thread():
         if not is_settled(folder):
-            (folder / _RECORD).unlink(missing_ok=True)
+            (folder / RECORD).unlink(missing_ok=True)
             _attempt(trial, folder).write(folder)
     return trial
 
@@ -125,6 +97,7 @@ def _one_thread() -> Iterator[None]:
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        yield
+        with threadpool_limits(1):
+            yield
     finally:
         torch.set_num_threads(threads)

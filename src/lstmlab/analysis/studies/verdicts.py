@@ -70,6 +70,12 @@ def _scores(claim: Claim, labels: Labels, results: pd.DataFrame) -> pd.Series:
     return select(results, labels).reindex(columns=[claim.score])[claim.score].astype(float)
 
 
+def _independent(claim: Claim, labels: Labels, results: pd.DataFrame) -> pd.Series:
+    """The seeds of one draw share its luck, so where several draws are kept each counts once, by its mean."""
+    scores, draws = _scores(claim, labels, results), select(results, labels).get("draw")
+    return scores if draws is None or draws.nunique() < 2 else scores.groupby(draws).mean(skipna=False)
+
+
 def _against_number(claim: Claim, bound: float, labels: Labels, results: pd.DataFrame) -> Finding:
     values = _scores(claim, labels, results)
     meeting, missing = int(_BOUNDS[claim.relation](values, bound).sum()), int(values.isna().sum())
@@ -80,7 +86,7 @@ def _against_number(claim: Claim, bound: float, labels: Labels, results: pd.Data
 
 
 def _against_condition(claim: Claim, ours: Labels, theirs: Labels, level: float, results: pd.DataFrame) -> Finding:
-    a, b = _scores(claim, ours, results), _scores(claim, theirs, results)
+    a, b = _independent(claim, ours, results), _independent(claim, theirs, results)
     evidence = f"{describe(ours)}: {spread(a)} against {spread(b)}"
     if not np.isfinite([*a, *b]).all():  # the survivors alone would flatter their condition
         return Finding(None, f"{evidence}; some trials gave no finite score")
