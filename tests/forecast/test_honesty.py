@@ -203,3 +203,25 @@ def test_a_launch_after_a_flat_past_gets_an_interval_of_its_own_size(fit, weekly
     frame = weekly.copy()
     frame.iloc[:-25] = 0
     assert fit(frame).predict(frame)["upper"].max() < 500
+
+
+def test_a_large_gain_over_few_forecasts_is_named_but_not_claimed(daily):
+    result = linear_backtest(daily(np.arange(60.0)), horizon=10)
+    result.forecasts["test"][0] = result.forecasts["baseline/last_value"][0]
+    assert "may be no better than the last value (it had 75% less error" in result.verdict("LSTM")
+
+
+def test_many_short_series_get_fair_scores_and_intervals_of_their_own_size(fit):
+    random, months = np.random.default_rng(0), pd.date_range("2022-01", periods=30, freq="MS", name="month")
+    means = 5000 * (1 + 0.3 * np.sin(np.arange(30) * np.pi / 6))
+    products = {n: pd.DataFrame({"y": random.normal(means, 300)}, months)[n % 24 :] for n in range(72)}
+    frame = pd.concat(products, names=["product"]).reset_index()
+    run = fit(frame, horizon=3, id="product", transform="log")
+    assert run.metrics["test/mase"] < 1.5
+    assert run.predict(frame)["upper"].max() < 2 * frame["y"].max()
+
+
+def test_common_zeros_rule_out_a_logarithm(daily):
+    random = np.random.default_rng(0)
+    demand = random.poisson(3, 500) * (random.random(500) < 0.2)
+    assert Plan(read_series(daily(demand), "y"), 14).powers != (0,)

@@ -10,14 +10,15 @@ from threadpoolctl import threadpool_limits
 
 from lstmlab.errors import UserError
 from lstmlab.forecasting.calibration import LEAST_NOISE
-from lstmlab.forecasting.columns import RECENT_ROWS, Columns
+from lstmlab.forecasting.columns import Columns
 from lstmlab.forecasting.grid import lay_out
-from lstmlab.forecasting.limits import MAX_SEASON, check_size
-from lstmlab.forecasting.panel import Panel, Windows, spread
+from lstmlab.forecasting.limits import check_size
+from lstmlab.forecasting.panel import Panel, Windows
 from lstmlab.forecasting.search import Search, effect_variants, other_lags
-from lstmlab.forecasting.seasons import find_seasons
-from lstmlab.forecasting.split import split_rows
+from lstmlab.forecasting.seasons import choose_seasons, choose_window
+from lstmlab.forecasting.split import check_targets, split_rows
 from lstmlab.forecasting.units import fit_scaling
+from lstmlab.networks.forecaster import noise_span
 from lstmlab.networks.series_scaling import Scaling
 from lstmlab.tables import SeriesTable
 
@@ -50,11 +51,10 @@ class Plan:
         before_backtest = ~grid.future & (clock < self.split.backtest)
         self.columns = Columns.choose(grid, before_backtest)
         self.panel = Panel.of(grid, self.columns, clock)
-        self._check_targets()
+        check_targets(self.split, self.panel, table.targets)
         self.early = np.flatnonzero(before_backtest)
-        self.length = int(np.median(grid.ends - grid.starts))
-        self.seasons = self._seasons(season, window)
-        self.window = window or self._window()
+        self.seasons = choose_seasons(self.panel, self.early, table.calendar.seasons, season, window)
+        self.window = window or choose_window(self.seasons, horizon, int(np.median(grid.ends - grid.starts)))
 
         self.scaled_on = before_backtest | (~grid.future & (clock == self.split.end))  # late series: all their rows
         with _one_thread():
@@ -90,7 +90,6 @@ class Plan:
             "variants": len(effect_variants(panel)),
             "other_lags": other_lags(panel, self.window, self.horizon),
         }
-        noise = np.nanmean(self.changes(self.scaled, min(self.seasons, default=1))[1], axis=0)
         digest = hashlib.sha256(repr((self.horizon, self.window, self.seasons, self.powers)).encode())
         for array in (panel.past, panel.known, panel.clock):
             digest.update(np.ascontiguousarray(array).data)
@@ -100,8 +99,7 @@ class Plan:
             "seasons": self.seasons,
             "sizes": sizes,
             "scaling": self.scaling,
-            # Among many series the quiet ones must stay quiet.
-            "noise_floor": (noise * (0.25 if len(self.grid.ids) == 1 else 0.05) + LEAST_NOISE).tolist(),
+            "noise_floor": self._noise_floor().tolist(),
             "reading": self.table.options,
             "encoding": asdict(self.columns),
             "ids": self.grid.ids,
@@ -122,44 +120,21 @@ class Plan:
         rows, targets = self.early[panel.age(self.early) >= lag], len(self.table.targets)
         return rows, np.abs(panel.past[rows, :targets] - panel.past[rows - lag, :targets])
 
-    def _check_targets(self) -> None:
-        split, panel = self.split, self.panel
-        spans = {"training": (0, split.validation), "validation": (split.validation, split.backtest)}
-        for part, (start, stop) in (spans | {"backtest": (split.backtest, split.end)}).items():
-            counts = panel.observed[panel.origins(start, stop)].sum(axis=0)
-            if not counts.all():
-                first, last = split.times[[start, stop - 1]].astype(str)
-                raise UserError(
-                    f"{self.table.targets[counts.argmin()]!r} has no values in the {part} rows, {first} to {last}. "
-                    "Look for a mistyped date, or keep only the rows on one side of the gap."
-                )
-
-    def _seasons(self, given: list[int] | None, window: int | None) -> list[int]:
-        longest = min(window or MAX_SEASON + 1, int(self.panel.age(self.early).max()) + 1) - 1
-        if given is not None:
-            if not all(1 <= season <= longest for season in given):
-                raise UserError(f"--season takes lengths from 1 (none) to {longest}, given these rows and this window.")
-            return sorted(set(given) - {1})
-        rows, series = self.early[-RECENT_ROWS:], []
-        for target in range(len(self.table.targets)):
-            values = np.split(self.panel.past[rows, target], np.flatnonzero(np.diff(self.panel.series[rows])) + 1)
-            series += [values[index] for index in spread(np.arange(len(values)), 200)]
-        series = [present for values in series if len(present := values[~np.isnan(values)]) > 3]
-        return [season for season in find_seasons(series, self.table.calendar.seasons) if season <= longest]
-
-    def _window(self) -> int:
-        short, long = min(self.seasons, default=1), max(self.seasons, default=1)
-        wanted = min(max(6 * short, 3 * long, 4 * self.horizon, 48), 0.45 * self.length, 1100)
-        return max(int(wanted), long + short if long < 0.3 * self.length else long + 1, 2)
+    def _noise_floor(self) -> np.ndarray:
+        """A share of each target's usual noise. It is large where a window has too few changes to tell its own."""
+        lag, count = noise_span(self.window, self.horizon, self.seasons)
+        least = 0.25 if len(self.grid.ids) == 1 else 0.05  # among many series the quiet ones must stay quiet
+        return np.nanmean(self.changes(self.scaled, lag)[1], axis=0) * max(least, 4 / count) + LEAST_NOISE
 
     def _choose_transform(self, transform: Transform) -> tuple[tuple[float, ...], _Trial]:
-        columns = (self.panel.past[self.scaled_on, target] for target in range(len(self.table.targets)))
-        positive = np.array([np.nanmin(values) >= 0 and np.nanmax(values) > 0 for values in columns])
-        if transform in ("sqrt", "log") and not positive.all():
-            name = self.table.targets[positive.argmin()]
+        least = [_least_power(self.panel.past[self.scaled_on, target]) for target in range(len(self.table.targets))]
+        if transform in ("sqrt", "log") and 1 in least:
+            name = self.table.targets[least.index(1)]
             raise UserError(f"{name!r} has negative values or only zeros. Leave out --transform {transform}.")
-        tried = POWERS.values() if transform == "auto" else [POWERS[transform]]
-        choices = list(dict.fromkeys(tuple(np.where(positive, power, 1.0).tolist()) for power in tried))
+        if transform == "auto":
+            choices = list(dict.fromkeys(tuple(max(power, limit) for limit in least) for power in POWERS.values()))
+        else:
+            choices = [(POWERS[transform],) * len(least)]
         if len(choices) == 1:
             return choices[0], self._trial(choices[0], alone=False)
         trials = {powers: self._trial(powers, alone=True) for powers in choices}
@@ -193,6 +168,13 @@ class Plan:
             miss, size = np.abs(decoded[:, 0, target].numpy() - truth[:, target]), np.abs(truth[:, target])
             errors.append(float((np.bincount(series, miss) / (np.bincount(series, size) + miss.mean() + 1e-30)).sum()))
         return errors
+
+
+def _least_power(values: np.ndarray) -> float:
+    """A logarithm sets zeros so far below the rest that, where they are common, its intervals know no bounds."""
+    if not (np.nanmin(values) >= 0 and np.nanmax(values) > 0):
+        return POWERS["none"]
+    return POWERS["sqrt" if (values == 0).mean() > 0.1 else "log"]
 
 
 def _one_thread() -> threadpool_limits:

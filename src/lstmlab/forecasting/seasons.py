@@ -1,9 +1,36 @@
-"""Finds the periods at which the series repeat."""
+"""Finds the periods at which the series repeat, and a window that holds them."""
 
 import numpy as np
 from scipy import fft
 
+from lstmlab.errors import UserError
+from lstmlab.forecasting.columns import RECENT_ROWS
 from lstmlab.forecasting.limits import MAX_SEASON
+from lstmlab.forecasting.panel import Panel, spread
+
+
+def choose_seasons(
+    panel: Panel, rows: np.ndarray, suggested: list[int], given: list[int] | None, window: int | None
+) -> list[int]:
+    """Those that were given, or else those that the targets show in these rows."""
+    longest = min(window or MAX_SEASON + 1, int(panel.age(rows).max()) + 1) - 1
+    if given is not None:
+        if not all(1 <= season <= longest for season in given):
+            raise UserError(f"--season takes lengths from 1 (none) to {longest}, given these rows and this window.")
+        return sorted(set(given) - {1})
+    rows, series = rows[-RECENT_ROWS:], []
+    for target in range(panel.observed.shape[1]):
+        values = np.split(panel.past[rows, target], np.flatnonzero(np.diff(panel.series[rows])) + 1)
+        series += [values[index] for index in spread(np.arange(len(values)), 200)]
+    series = [present for values in series if len(present := values[~np.isnan(values)]) > 3]
+    return [season for season in find_seasons(series, suggested) if season <= longest]
+
+
+def choose_window(seasons: list[int], horizon: int, length: int) -> int:
+    """Several seasons and horizons, as far as a series of this length leaves enough windows to train on."""
+    short, long = min(seasons, default=1), max(seasons, default=1)
+    wanted = min(max(6 * short, 3 * long, 4 * horizon, 48), 0.45 * length, 1100)
+    return max(int(wanted), long + short if long < 0.3 * length else long + 1, 2)
 
 
 def find_seasons(series: list[np.ndarray], suggested: list[int]) -> list[int]:

@@ -1,12 +1,17 @@
 """Divides the rows by time into those that train, those that validate and those of the backtest."""
 
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from lstmlab.errors import UserError
 from lstmlab.forecasting.grid import Grid
+
+if TYPE_CHECKING:  # `check_length` runs before torch is imported
+    from lstmlab.forecasting.panel import Panel
 
 HELD_OUT = 0.15  # the share of the rows for validation, and again for the backtest
 LEAST_HISTORY = 12
@@ -56,3 +61,16 @@ def check_length(grid: Grid, horizon: int) -> None:
             f"A horizon of {horizon} needs {needed} rows to train, validate and backtest, "
             f"but {subject} has {present}. {fix}"
         )
+
+
+def check_targets(split: Split, panel: "Panel", targets: list[str]) -> None:
+    """Each part must hold some value of every target."""
+    cuts = [0, split.validation, split.backtest, split.end]
+    for part, (start, stop) in zip(("training", "validation", "backtest"), pairwise(cuts), strict=True):
+        counts = panel.observed[panel.origins(start, stop)].sum(axis=0)
+        if not counts.all():
+            first, last = split.times[[start, stop - 1]].astype(str)
+            raise UserError(
+                f"{targets[counts.argmin()]!r} has no values in the {part} rows, {first} to {last}. "
+                "Look for a mistyped date, or keep only the rows on one side of the gap."
+            )

@@ -91,14 +91,20 @@ class Forecaster(nn.Module):
         past = torch.cat([values, inputs], -1)
         with torch.autocast(past.device.type, enabled=False):  # half precision would round the level away
             draft = self.linear(past, known, calendar)
-        lag = min(self.seasons, default=1)
-        recent = values[:, -(max(*self.seasons, 2 * self.horizon, 24) + lag) :]
+        lag, count = noise_span(self.window, self.horizon, self.seasons)
+        recent = values[:, -(count + lag) :]
         changes = (recent[:, lag:] - recent[:, :-lag]).abs()
         noise = changes.mean(1, keepdim=True)
         correction = self.corrector(past, known, calendar, draft, noise + self.noise_floor)
         if age is not None:
-            # Made-up rows repeat real ones and would pass for calm. Together they count as one change of a whole unit.
-            real = ((age[:, None, None] - lag) / changes.shape[1]).clamp(0, 1)
-            doubt = (1 - real) / changes.shape[1]
-            noise = (noise + doubt) / (real + doubt)
+            # Changes from made-up rows tell nothing. Together they count as up to one change of a whole unit.
+            real = (torch.arange(count, 0, -1, device=age.device)[:, None] <= age[:, None, None] - lag).float()
+            doubt = 1 - real.mean(1, keepdim=True)
+            noise = ((changes * real).sum(1, keepdim=True) + doubt) / (real.sum(1, keepdim=True) + doubt)
         return Parts(draft, correction, noise + self.noise_floor, given[:, -1:] - values[:, -1:])
+
+
+def noise_span(window: int, horizon: int, seasons: list[int]) -> tuple[int, int]:
+    """A window's noise is the mean size of its newest changes: over how many rows each is, and how many count."""
+    lag = min(seasons, default=1)
+    return lag, min(max(*seasons, 2 * horizon, 24), window - lag)
