@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from lstmlab.data.base import Batches, DataModule, Samples, Splits
+from lstmlab.forecasting.newest import read_newest
 from lstmlab.forecasting.panel import Windows, spread
 from lstmlab.forecasting.plan import Plan, Transform
 from lstmlab.forecasting.source import Reading, example_table, read_once
-from lstmlab.tables import SeriesTable, read_series
+from lstmlab.tables import SeriesTable
 
 SCORED_ORIGINS = 1000  # of each epoch's validation
 PASSES_PER_EPOCH = 0.3
@@ -108,4 +109,4 @@ class ForecastTable(DataModule):
 
     @classmethod
     def read(cls, source: Any, facts: dict[str, Any]) -> SeriesTable:
-        return read_series(source, **facts["reading"])
+        return read_newest(source, facts["reading"], facts["window"], facts["horizon"])

@@ -36,7 +36,7 @@ class Split:
 def split_rows(grid: Grid, horizon: int) -> Split:
     check_length(grid, horizon)
     past = ~grid.future
-    times = grid.times.values
+    times = grid.times.asi8 if isinstance(grid.times, pd.DatetimeIndex) else grid.times.to_numpy()
     distinct, first = np.unique(times[past], return_index=True)
     clock = np.searchsorted(distinct, times).astype(np.int32)
     end = len(distinct)
