@@ -9,6 +9,7 @@ import pytest
 import torch
 from scan.agreement import as_tuple
 from torch import nn
+from torch.nn.utils import prune
 from torch.nn.utils.rnn import pack_sequence
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
@@ -116,6 +117,30 @@ def test_the_output_may_be_changed_in_place(x):
     assert_close(*(torch.autograd.grad(relu(layer(x)[0]).sum(), x) for relu in (torch.relu_, torch.relu)))
 
 
+def test_a_pruned_weight_follows_its_parameter(x):
+    layer = Recurrent("rnn", 3, 5, bias=False)
+    prune.l1_unstructured(layer.layers[0], "W_h", 0.5)
+    for _ in range(2):
+        layer(x)[0].sum().backward()
+    assert torch.equal(layer.layers[0].W_h_orig.grad != 0, layer.layers[0].W_h_mask.bool())
+    layer.layers[0].W_h_orig.data.zero_()
+    assert not layer(x)[0].any()
+
+
+def test_a_gradient_of_zeros_without_memory(x):
+    output, (_, c) = Recurrent("lstm", 3, 5)(x)
+    expected = torch.autograd.grad(c.sum(), x, retain_graph=True)
+    assert_close(torch.autograd.grad(output.sgn().sum() + c.sum(), x), expected)
+
+
+def test_it_is_made_and_reset_as_torchs_layers_are():
+    with torch.inference_mode():
+        assert Recurrent("clockwork", 3, 5, dtype=torch.float64).layers[0].period.dtype == torch.float64
+    layer = Recurrent("lstm", 3, 5, num_layers=2, device="meta").to_empty(device="cpu")
+    layer.reset_parameters()
+    assert all(0 < parameter.abs().max() <= 5**-0.5 for parameter in layer.parameters())
+
+
 def test_an_empty_batch():
     output, (h, _) = Recurrent("lstm", 3, 5)(torch.zeros(7, 0, 3))
     assert (output.shape, h.shape) == ((7, 0, 5), (1, 0, 5))
@@ -204,6 +229,10 @@ class Hoarding(Cell):
         return {"h": self.linear(x)}
 
 
+def layer_of(function, **attributes):
+    return Recurrent(type("Mine", (Cell,), {"step": function, **attributes}), 3, 5)
+
+
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
@@ -223,6 +252,22 @@ class Hoarding(Cell):
         (lambda layer, x: Recurrent(Forgetful, 3, 5), "every state by name"),
         (lambda layer, x: Recurrent(Narrow, 3, 5), "'h' is not one"),
         (lambda layer, x: Recurrent(Hoarding, 3, 5), "holds weights"),
+        (lambda layer, x: layer(x.numpy(force=True)), "not as ndarray"),
+        (lambda layer, x: layer(x.to("meta")), "input is meta but the weights are cpu"),
+        (lambda layer, x: layer(x, tuple(torch.zeros(2, 1, 4, 5).double())), "state is torch.float64"),
+        (lambda layer, x: layer(x, (torch.zeros(1, 4, 5), None)), "NoneType"),
+        (lambda layer, x: layer(x, lengths=[1, 2, 3, 0.5]), "whole number"),
+        (lambda layer, x: layer(pack_sequence([x[0]]), lengths=[1]), "its own lengths"),
+        (lambda layer, x: layer.step(x), r"\[batch, 3\], not \[7, 4, 3\]"),
+        (lambda layer, x: Recurrent("lstm", 3, 5.0), "hidden_size must be a whole number"),
+        (lambda layer, x: layer_of(lambda self, w, x, s: {"h": s.h.add_(w.h(x))}), "changes s.h in place"),
+        (lambda layer, x: layer_of(lambda self, w, x, s: setattr(self, "t", 1)), "sets self.t"),
+        (lambda layer, x: layer_of(lambda self, w, x, s: {"h": s.c}), "reads s.c"),
+        (lambda layer, x: layer_of(lambda self, w, x, s: self.training), "in s.training"),
+        (lambda layer, x: layer_of(lambda self, w, x, s: w.h([x, s.h])), "w.h takes tensors"),
+        (lambda layer, x: layer_of(lambda self, w, x, s: {"h": s.h * w["width"]}), "another name"),
+        (lambda layer, x: layer_of(Narrow.step, states="hidden"), "with its comma"),
+        (lambda layer, x: layer_of(Narrow.step, drop=nn.Dropout()), "in evaluation too"),
     ],
 )
 def test_mistakes_are_named(mistake, message, x):

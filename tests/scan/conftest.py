@@ -3,7 +3,7 @@ import os
 import pytest
 import torch
 
-from lstmlab.scan import backends
+from lstmlab.scan import compiled
 from lstmlab.scan.gpu.kernels import GpuKernels
 
 # "interpreter" is the CUDA kernels on CPU tensors. All its tests take long, so test_gpu.py picks from them.
@@ -40,9 +40,9 @@ def deterministic():
 @pytest.fixture
 def gpu_emitter(monkeypatch):
     """Sends CPU tensors to the emitter for CUDA."""
-    monkeypatch.setitem(backends.EMITTERS, "cpu", GpuKernels)
+    monkeypatch.setitem(compiled.EMITTERS, "cpu", GpuKernels)
     for cache in ["_by_step", "_by_program"]:
-        monkeypatch.setattr(backends, cache, {})
+        monkeypatch.setattr(compiled, cache, {})
 
 
 @pytest.fixture

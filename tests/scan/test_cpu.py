@@ -13,7 +13,7 @@ from llvmlite import binding
 from scan.agreement import assert_agrees, assert_close, results_and_gradients, with_backend
 
 from lstmlab import Recurrent
-from lstmlab.scan import backends
+from lstmlab.scan import compiled
 from lstmlab.scan.cpu import build, memory, threads
 from lstmlab.scan.cpu.code import Target
 
@@ -23,8 +23,8 @@ def restart(monkeypatch):
     """Forgets what this process has loaded."""
 
     def forget():
-        monkeypatch.setattr(backends, "_by_step", {})
-        monkeypatch.setattr(backends, "_by_program", {})
+        monkeypatch.setattr(compiled, "_by_step", {})
+        monkeypatch.setattr(compiled, "_by_program", {})
         build.host_target.cache_clear()
 
     yield forget
@@ -65,7 +65,7 @@ def test_the_lanes_and_registers_of_neon(restart, monkeypatch):
 def test_it_compiles_for_arm(restart):
     restart()
     Recurrent("peephole", 2, 2).source()
-    (kernels,) = backends._by_program.values()
+    (kernels,) = compiled._by_program.values()
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     arm = Target("aarch64-unknown-linux-gnu", "generic", "+neon", lanes=4, registers=32)

@@ -1,15 +1,18 @@
 """What the kernels cannot do runs on the reference loop and says so once, or is refused by name."""
 
+import random
 import warnings
 
+import numpy as np
 import pytest
 import torch
-from scan.agreement import assert_close, with_backend
+from scan.agreement import assert_agrees, assert_close, with_backend
 
 from lstmlab import Cell, Recurrent, UserError
 from lstmlab.scan import backends
 
 OUTSIDE = torch.ones(4)
+LOG = []
 
 
 class Normalised(Cell):
@@ -32,6 +35,38 @@ class Broadcasting(Cell):
         return {"h": w.h(s.h) + x.detach()}
 
 
+class Tossing(Cell):
+    def step(self, w, x, s):
+        return {"h": w.h(x, s.h) * (random.random() < 2)}
+
+
+class TossingWithNumpy(Cell):
+    def step(self, w, x, s):
+        return {"h": w.h(x, s.h) * (np.random.rand() < 2)}
+
+
+class Logging(Cell):
+    def step(self, w, x, s):
+        LOG.append(len(x))
+        return {"h": w.h(x, s.h)}
+
+
+class Averaging(Cell):
+    def step(self, w, x, s):
+        return {"h": w.h(x, s.h) / len(x)}
+
+
+class Viewing(Cell):
+    def step(self, w, x, s):
+        return {"h": w.h(x) + s.h[...]}
+
+
+class Unpacking(Cell):
+    def step(self, w, x, s):
+        (width,) = w["p"].shape
+        return {"h": w.h(x, s.h) / width}
+
+
 @pytest.fixture(autouse=True)
 def nothing_said_yet(monkeypatch):
     monkeypatch.setattr(backends, "_warned", set())
@@ -44,6 +79,12 @@ def nothing_said_yet(monkeypatch):
         (Branching, torch.float32, "any"),
         (Capturing, torch.float32, "from outside"),
         (Broadcasting, torch.float32, "not .batch, hidden_size"),
+        (Tossing, torch.float32, "random numbers"),
+        (TossingWithNumpy, torch.float32, "random numbers"),
+        (Logging, torch.float32, "changes something outside"),
+        (Averaging, torch.float32, "batch size"),
+        (Viewing, torch.float32, "alias"),
+        (Unpacking, torch.float32, "tracing its step failed"),
         ("lstm", torch.float64, "float64"),
     ],
 )
@@ -96,15 +137,23 @@ def test_a_weight_of_the_wrong_shape_never_reaches_the_kernels():
         layer(torch.randn(2, 2, 3))
 
 
-def test_a_changed_option_is_traced_again():
-    class Leaky(Cell):
-        def __init__(self):
-            self.leak = 0.5
-
+def test_dropout_in_a_step_is_random_in_training_and_fused_in_evaluation():
+    class Dropping(Cell):
         def step(self, w, x, s):
-            return {"h": self.leak * s.h + w.h(x)}
+            return {"h": 0.5 * s.h + torch.nn.functional.dropout(w.h(x), 0.5, s.training)}
 
-    layer, x = Recurrent(Leaky, 3, 4, backend="fused"), torch.randn(5, 2, 3)
-    layer(x)
-    layer.cell.leak = 0.9
-    assert_close(layer(x), with_backend(layer, "reference")(x), 1e-5)
+    layer, x = Recurrent(Dropping, 3, 4), torch.randn(5, 2, 3)
+    with pytest.warns(UserWarning, match="bernoulli"):
+        assert not torch.equal(layer(x)[0], layer(x)[0])
+    assert_agrees(with_backend(layer, "fused").eval(), x)
+
+
+def test_the_environment_decides_for_layers_left_at_auto(monkeypatch):
+    monkeypatch.setenv("LSTMLAB_BACKEND", "fused")
+    monkeypatch.setattr(backends, "UNPROVEN", {"cpu"})
+    with warnings.catch_warnings(action="error"):
+        assert Recurrent("lstm", 3, 4)(torch.randn(2, 2, 3))[0].grad_fn.name() == "_ScanBackward"
+    assert Recurrent("lstm", 3, 4, backend="reference").backend == "reference"
+    monkeypatch.setenv("LSTMLAB_BACKEND", "triton")
+    with pytest.raises(UserError, match="Unknown LSTMLAB_BACKEND 'triton'"):
+        Recurrent("lstm", 3, 4)

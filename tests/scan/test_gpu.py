@@ -10,7 +10,7 @@ from scan import test_random_steps as random_steps
 from scan.agreement import VARIANTS, assert_agrees, reached_state, with_backend
 
 from lstmlab import Recurrent, UserError
-from lstmlab.scan import backends
+from lstmlab.scan import backends, compiled
 from lstmlab.scan.gpu import source
 
 launch = pytest.importorskip("lstmlab.scan.gpu.launch")
@@ -44,7 +44,7 @@ def test_every_cell_in_a_launch_a_step(interpreter, a_launch_a_step, variant):
 def test_the_widest_layer_in_one_launch_and_the_next(interpreter, width, launches):
     layer, ran = fused("rnn")(3, width), []
     assert_agrees(layer, torch.randn(2, 5, 3))
-    (kernels,) = backends._by_program.values()
+    (kernels,) = compiled._by_program.values()
     kernels.forward_kernel.function.add_pre_run_hook(lambda *_: ran.append(1))
     layer(torch.randn(2, 1, 3))
     assert len(ran) == launches
@@ -73,7 +73,7 @@ def test_a_random_step(interpreter, seed):
     random_steps.test_a_random_step_equals_autograd(interpreter, seed)
 
 
-@pytest.mark.parametrize("name", ["log", "roots", "where", "extremes"])
+@pytest.mark.parametrize("name", ["log", "roots", "where", "extremes", "steps"])
 def test_the_operations_that_no_named_cell_uses(interpreter, name):
     random_steps.test_each_operation(interpreter, name)
 

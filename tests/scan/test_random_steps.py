@@ -40,6 +40,16 @@ OPERATIONS = {
     "in place": lambda a, b: a.clone().mul_(0.5).add_(b).tanh_(),
     "constants": lambda a, b: torch.full_like(a, 0.2) * b + torch.tensor(0.5) * a + a.new_ones(a.shape),
 }
+# Too long or too steep to chain at random.
+FURTHER_OPERATIONS = {
+    "gelu": lambda a, b: F.gelu(3 * a) + F.gelu(3 * b, approximate="tanh") + b.erf(),
+    "activations": lambda a, b: F.mish(3 * a) + F.hardswish(9 * b) + F.celu(a, 0.5) + F.selu(b) + F.threshold(a, 0, 2),
+    "powers": lambda a, b: a.sigmoid() ** (8 * b.sigmoid()) + 2**a + (0.1 + b.abs()) ** 0.3 + b.tanh() ** 17,
+    "waves": lambda a, b: (9 * a).sin() + (9 * b).cos() + a.sinh() - b.tanh().cosh(),
+    "exponentials": lambda a, b: a.expm1() + a.exp2() + torch.logaddexp(a, b).tanh() + (2 + a).log2() + (2 + a).log10(),
+    "steps": lambda a, b: (3 * a).round() + (3 * a).floor() * b.tanh() + (3 * a).ceil(),
+    "copies": lambda a, b: torch.empty_like(a).copy_(a) + torch.addcdiv(a, b, 2 + a, value=0.5),
+}
 
 
 @dataclass(frozen=True)
@@ -94,9 +104,10 @@ def cell_of(function):
     return Made
 
 
-@pytest.mark.parametrize("name", OPERATIONS)
+@pytest.mark.parametrize("name", OPERATIONS | FURTHER_OPERATIONS)
 def test_each_operation(device, name):
-    cell = cell_of(lambda w, x, h: OPERATIONS[name](w.a(x), w.b(x, h)))
+    operation = (OPERATIONS | FURTHER_OPERATIONS)[name]
+    cell = cell_of(lambda w, x, h: operation(w.a(x), w.b(x, h)))
     assert_agrees(Recurrent(cell, 3, 19, backend="fused").to(device), torch.randn(3, 7, 3).to(device))
 
 
@@ -122,7 +133,9 @@ def test_equal_gradients_share_no_memory(device):
     assert_close([parameter.grad.mul_(2) for parameter in layer.parameters()], expected, 0)
 
 
-@pytest.mark.parametrize("function", [torch.exp, torch.sigmoid, torch.tanh, torch.log, torch.log1p, F.logsigmoid])
+@pytest.mark.parametrize(
+    "function", [torch.exp, torch.expm1, torch.sigmoid, torch.tanh, torch.log, torch.log1p, F.logsigmoid, torch.floor]
+)
 def test_functions_are_accurate_everywhere(device, function):
     magnitudes = torch.cat([torch.logspace(-30, 30, 2001), torch.linspace(0, 87, 2001)])
     special = torch.tensor([0, -1, torch.inf, -torch.inf, torch.nan])
@@ -132,3 +145,11 @@ def test_functions_are_accurate_everywhere(device, function):
     ours, exact = layer(x[None].to(device))[0][0].cpu(), function(x.double()).float()
     tolerance = 1e-5 if device == "cuda" else 1e-6  # a GPU's exp rounds x / ln 2 first
     torch.testing.assert_close(ours, exact, rtol=tolerance, atol=1e-37, equal_nan=True)
+
+
+@pytest.mark.parametrize("function", [torch.sin, torch.cos, torch.erf, torch.round])
+def test_composed_functions_are_close_over_a_wide_range(device, function):
+    x = torch.cat([torch.linspace(-6, 6, 961), torch.linspace(-3e4, 3e4, 1000), torch.tensor([torch.inf, torch.nan])])
+    layer = Recurrent(cell_of(lambda w, x, h: function(x)), len(x), len(x), backend="fused")
+    ours = layer(x[None].to(device))[0][0].cpu()
+    torch.testing.assert_close(ours, function(x.double()).float(), rtol=0, atol=2e-6, equal_nan=True)

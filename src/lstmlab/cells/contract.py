@@ -12,7 +12,7 @@ from torch import Tensor
 
 from lstmlab.errors import UserError
 
-State = SimpleNamespace  # the previous step's states by name, each [batch, width]
+State = SimpleNamespace  # the previous step's states by name, each [batch, width]; also `below` and `training`
 Values = dict[str, Tensor]
 
 

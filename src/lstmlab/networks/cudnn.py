@@ -9,7 +9,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from lstmlab.cells import GRU, LSTM, RNN
 from lstmlab.cells.contract import Cell, Values
-from lstmlab.scan.backends import require_one_type, under_a_transform
+from lstmlab.scan.compiled import require_like, under_a_transform
 
 DEVICE = "cuda"
 MOST_STEPS = 65_535  # cuDNN refuses more
@@ -53,7 +53,7 @@ def run_stack(
     """The output [steps, batch, features] and the final states. `layers` and `initial` go by layer and direction."""
     dtype, device = next(iter(layers[0].values())).dtype, x.device.type
     if not torch.is_autocast_enabled(device):
-        require_one_type(x, layers[0])
+        require_like(layers[0], x, initial[0])
     with torch.autocast(device, enabled=False):  # as in the scan, recurrence keeps the precision of its weights
         x, states = x.to(dtype), [torch.stack(state).to(dtype) for state in zip(*initial, strict=True)]
         weights = _in_one_buffer([_as_torch(builtin, layer) for layer in layers])

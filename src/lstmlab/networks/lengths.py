@@ -16,8 +16,8 @@ def active_steps(x: Tensor, lengths: Lengths) -> Tensor:
     steps, batch, _ = x.shape
     lengths = lengths if isinstance(lengths, Tensor) else torch.tensor(lengths)
     capturing = torch.compiler.is_exporting() or torch.jit.is_tracing()  # no values to check then
-    if not capturing and (lengths.shape != (batch,) or ((lengths < 0) | (lengths > steps)).any()):
-        raise UserError(f"Expected {batch} lengths, one for each sequence, between 0 and {steps}.")
+    if not capturing and (lengths.shape != (batch,) or ((lengths < 0) | (lengths > steps) | (lengths % 1 != 0)).any()):
+        raise UserError(f"Expected {batch} lengths, a whole number for each sequence, between 0 and {steps}.")
     return (torch.arange(steps, device=x.device)[:, None] < lengths.to(x.device))[..., None]
 
 

@@ -1,7 +1,8 @@
 """Any cell as a stack of recurrent layers, called as torch.nn.LSTM is."""
 
 from collections.abc import Sequence
-from typing import Any, Self, cast, get_args
+from numbers import Integral
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -9,13 +10,13 @@ from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 from lstmlab.cells.catalog import make_cell
 from lstmlab.cells.contract import Cell, Values
-from lstmlab.errors import UserError, unknown
+from lstmlab.errors import UserError
 from lstmlab.networks.cudnn import builtin_for, run_stack
 from lstmlab.networks.dropout import dropout
 from lstmlab.networks.layer import Layer
 from lstmlab.networks.lengths import Lengths, active_steps, packed_like
 from lstmlab.networks.torch_weights import cell_of, weights_of
-from lstmlab.scan.backends import Backend, scan, source
+from lstmlab.scan.backends import Backend, chosen, scan, source
 from lstmlab.scan.step import Step
 
 RecurrentState = Tensor | tuple[Tensor, ...]  # each [layers * directions, batch, width]; a tuple if there are several
@@ -28,6 +29,7 @@ class Recurrent(nn.Module):
         cell: A name from `lstmlab list`, a Cell, or a Cell subclass.
         backend: "auto" runs fused kernels where it can and the reference loop elsewhere; "fused" insists on them.
             On CUDA, "auto" runs cuDNN for the cells that it has and the reference loop for the others.
+            The variable LSTMLAB_BACKEND, if set, takes the place of "auto".
     """
 
     def __init__(
@@ -41,19 +43,19 @@ class Recurrent(nn.Module):
         dropout: float = 0.0,
         bidirectional: bool = False,
         backend: Backend = "auto",
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
         for name, size in {"input_size": input_size, "hidden_size": hidden_size, "num_layers": num_layers}.items():
-            if size < 1:
-                raise UserError(f"{name} must be at least 1, not {size}.")
+            if not isinstance(size, Integral) or size < 1:
+                raise UserError(f"{name} must be a whole number, at least 1, not {size!r}.")
         if not 0 <= dropout <= 1:
             raise UserError(f"dropout is a probability and must lie between 0 and 1, not {dropout}.")
-        if backend not in get_args(Backend):
-            raise unknown("backend", backend, get_args(Backend))
         self.cell = make_cell(cell)
         self.input_size, self.hidden_size, self.num_layers = input_size, hidden_size, num_layers
         self.bias, self.batch_first, self.dropout, self.bidirectional = bias, batch_first, dropout, bidirectional
-        self.backend = backend
+        self.backend = chosen(backend)
         self.directions = 2 if bidirectional else 1
         self.output_size = self.directions * hidden_size
         self.layers = nn.ModuleList(
@@ -62,7 +64,7 @@ class Recurrent(nn.Module):
             )
             for depth in range(num_layers)
             for _ in range(self.directions)
-        )
+        ).to(device, dtype)
 
     @classmethod
     def from_torch(cls, module: nn.RNNBase, backend: Backend = "auto") -> Self:
@@ -83,6 +85,8 @@ class Recurrent(nn.Module):
         Past a sequence's entry in `lengths` its input is ignored, its output is zero and its state stands still.
         """
         if isinstance(input, PackedSequence):
+            if lengths is not None:
+                raise UserError("A PackedSequence has its own lengths. Leave out `lengths`, or pass a padded tensor.")
             padded, lengths = pad_packed_sequence(input, self.batch_first)
             output, state = self.forward(padded, hx, lengths)
             return packed_like(input, output.transpose(0, 1) if self.batch_first else output), state
@@ -93,6 +97,8 @@ class Recurrent(nn.Module):
         """One step of a stream: x is [batch, features], and the state returned goes into the next call."""
         if self.bidirectional:
             raise UserError("A bidirectional layer needs the whole sequence, so it cannot run one step at a time.")
+        if x.dim() > 2:
+            raise UserError(f"One step is of shape [batch, {self.input_size}], not {list(x.shape)}.")
         time = 1 if self.batch_first and x.dim() == 2 else 0
         output, state = self(x.unsqueeze(time), state)
         return output.squeeze(time), state
@@ -106,7 +112,12 @@ class Recurrent(nn.Module):
     def source(self, emitted: bool = False) -> str:
         """The first layer's step and its derivative as the compiler sees them, or the code `emitted` from those."""
         weights = cast(Layer, self.layers[0]).weights()
-        return source(Step(self.cell, self.cell.states[:1]), weights, self.input_size, self.hidden_size, emitted)
+        step = Step(self.cell, self.cell.states[:1], self.training)
+        return source(step, weights, self.input_size, self.hidden_size, emitted)
+
+    def reset_parameters(self) -> None:
+        for layer in self.layers:
+            cast(Layer, layer).reset_parameters()
 
     def flatten_parameters(self) -> None:
         """Does nothing. Programs written for torch.nn.LSTM call it."""
@@ -137,9 +148,8 @@ class Recurrent(nn.Module):
             inputs = {"x": x, "below": values[-self.directions][below]} if depth and below else {"x": x}
             feeds_above = below and depth + 1 < self.num_layers
             names = layer.value_names if inspect else (output_name, below) if below and feeds_above else (output_name,)
-            outputs, final = scan(
-                Step(self.cell, names), layer.weights(), inputs | padding, initial[index], direction == 1, self.backend
-            )
+            step = Step(self.cell, names, self.training)
+            outputs, final = scan(step, layer.weights(), inputs | padding, initial[index], direction == 1, self.backend)
             values.append(dict(zip(names, outputs, strict=True)))
             finals.append(final)
             if direction + 1 == self.directions:
@@ -152,6 +162,8 @@ class Recurrent(nn.Module):
         return self._like(input, x), tuple(map(join, zip(*finals, strict=True))), values
 
     def _time_major(self, input: Tensor) -> Tensor:
+        if not isinstance(input, Tensor):
+            raise UserError(f"Expected the input as a tensor, not as {type(input).__name__}.")
         if input.dim() not in (2, 3) or input.shape[-1] != self.input_size:
             order = "batch, steps" if self.batch_first else "steps, batch"
             raise UserError(f"Expected an input of shape [{order}, {self.input_size}], not {list(input.shape)}.")
@@ -170,9 +182,7 @@ class Recurrent(nn.Module):
             return [[x.new_zeros(batch, self.hidden_size)] * len(names)] * count
         states = (hx,) if isinstance(hx, Tensor) else hx
         shape = (count, batch, self.hidden_size) if batched else (count, self.hidden_size)
-        if len(states) != len(names) or any(state.shape != shape for state in states):
-            raise UserError(
-                f"Expected the state ({', '.join(names)}), each of shape {list(shape)}, "
-                f"not {[list(state.shape) for state in states]}."
-            )
-        return list(zip(*(state.unbind() if batched else state.split(1) for state in states), strict=True))
+        if [state.shape for state in states if isinstance(state, Tensor)] != [shape] * len(names):
+            found = [list(state.shape) if isinstance(state, Tensor) else type(state).__name__ for state in states]
+            raise UserError(f"Expected the state ({', '.join(names)}), each of shape {list(shape)}, not {found}.")
+        return list(zip(*[state.unbind() if batched else state.split(1) for state in states], strict=True))

@@ -90,6 +90,8 @@ class _Scan(torch.autograd.Function):
     def backward(ctx: Any, *d_results: Tensor | None) -> tuple[Tensor | None, ...]:
         call, saved, wanted = ctx.call, ctx.saved_tensors, ctx.needs_input_grad[1:]
         tensors, tape = saved[: ctx.count], Tape(saved[ctx.count :], ctx.note)
+        # The gradient of `sgn` is a tensor of zeros that has no memory behind it.
+        d_results = tuple([None if d is None or d._is_zerotensor() else d for d in d_results])
         given = [d for d in d_results if d is not None]
         if not given:
             return (None,) * (1 + ctx.count)

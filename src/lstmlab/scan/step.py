@@ -19,9 +19,11 @@ class Step(NamedTuple):
 
     cell: Cell
     outputs: tuple[str, ...]
+    training: bool = False
 
     def __call__(self, w: Weights, inputs: Values, states: Sequence[Tensor]) -> Scanned:
-        previous = State(**dict(zip(self.cell.states, states, strict=True)), below=inputs.get("below"))
+        named = dict(zip(self.cell.states, states, strict=True))
+        previous = State(**named, below=inputs.get("below"), training=self.training)
         values = self.cell.step(w, inputs["x"], previous)
         outputs = [values[name] for name in self.outputs]
         new_states = [values[name] for name in self.cell.states]

@@ -8,22 +8,26 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from lstmlab.cells.contract import Weights
-from lstmlab.scan.arithmetic import LOWERINGS, Node, Unsupported, as_node, in_order
+from lstmlab.scan.arithmetic import Node, Unsupported, as_node, in_order
+from lstmlab.scan.lowerings import LOWERINGS
 from lstmlab.scan.program import Operand, Product, Program
 from lstmlab.scan.step import Step
 
-BATCH = 2
 
-
-def trace(step: Step, input_widths: dict[str, int], weight_names: tuple[str, ...], width: int) -> Program:
+def trace(
+    step: Step, input_widths: dict[str, int], weight_names: tuple[str, ...], width: int, batch: int = 2
+) -> Program:
     """The step's program. Raises Unsupported if the step is more than products and per-unit arithmetic."""
     # A new thread has none of the caller's no_grad, inference mode, autocast or checkpointing hooks.
     with ThreadPoolExecutor(1) as thread:
-        return thread.submit(_trace, step, input_widths, weight_names, width).result()
+        traced = thread.submit(_trace, step, input_widths, weight_names, _Recorder(batch, width))
+    if (error := traced.exception()) and not isinstance(error, Unsupported):
+        # The stand-ins differ from real tensors. If the step itself is at fault, the reference loop will say so.
+        raise Unsupported(f"tracing its step failed with {error!r}")
+    return traced.result()
 
 
-def _trace(step: Step, input_widths: dict[str, int], weight_names: tuple[str, ...], width: int) -> Program:
-    recorder = _Recorder(width)
+def _trace(step: Step, input_widths: dict[str, int], weight_names: tuple[str, ...], recorder: "_Recorder") -> Program:
     inputs = {name: recorder.leaf("input", name, size) for name, size in input_widths.items()}
     states = [recorder.leaf("state", name) for name in step.cell.states]
     w = _TracedWeights(recorder, weight_names)
@@ -61,9 +65,9 @@ def _trace(step: Step, input_widths: dict[str, int], weight_names: tuple[str, ..
 class _Recorder(TorchDispatchMode):
     """Keeps a Node for every tensor, by address, so that aliases and changes in place come out right."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, batch: int, width: int) -> None:
         super().__init__()
-        self.width = width
+        self.batch, self.width = batch, width
         self.seen: dict[int, tuple[Node, Tensor]] = {}  # holding the tensor keeps its address from being reused
         self.joined: dict[int, tuple[list[Tensor], Tensor]] = {}
 
@@ -72,7 +76,7 @@ class _Recorder(TorchDispatchMode):
         return False  # otherwise torch imports its compiler, which takes a second
 
     def leaf(self, kind: str, name: str, width: int | None = None) -> Tensor:
-        tensor = torch.ones(BATCH, width or self.width, dtype=torch.float32, device="cpu")
+        tensor = torch.ones(self.batch, width or self.width, dtype=torch.float32, device="cpu")
         self.seen[tensor.data_ptr()] = Node(kind, label=name), tensor
         return tensor.requires_grad_(kind != "seed")
 
@@ -102,7 +106,7 @@ class _Recorder(TorchDispatchMode):
         if name == "log_sigmoid_backward":
             args = args[:2]  # the third is torch's scratch space
         for tensor in filter(torch.is_tensor, (*args, result)):
-            if tensor.shape not in ((), (self.width,), (BATCH, self.width)):
+            if tensor.shape not in ((), (self.width,), (self.batch, self.width)):
                 raise Unsupported(f"its step applies {func} to something that is not [batch, hidden_size]")
             if tensor.dtype not in (torch.bool, torch.float32):
                 raise Unsupported(f"its step computes in {tensor.dtype}")
