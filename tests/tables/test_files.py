@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from lstmlab.errors import UserError
-from lstmlab.tables import limits, read_rows, read_series, read_table, read_text, write_csv
+from lstmlab.tables import grid, limits, read_rows, read_series, read_table, read_text, threads, write_csv
 
 ROWS = "2024-01-01,1.5\n2024-01-02,2.5\n2024-01-03,3.5\n"
 
@@ -138,3 +138,15 @@ def test_written_text_stays_text_and_numbers_stay_numbers(tmp_path):
 
 def test_torch_is_not_imported():
     subprocess.run([sys.executable, "-c", "import sys, lstmlab.tables; assert 'torch' not in sys.modules"], check=True)
+
+
+@pytest.mark.parametrize("quoted", [False, True])
+def test_a_file_read_in_pieces_keeps_its_rows_and_line_numbers(quoted, save, monkeypatch):
+    monkeypatch.setattr(grid, "PIECE", 100)
+    monkeypatch.setattr(threads, "LEAST_ROWS", 10)
+    lines = [f"{999 - row},{row}.5" + ",note" * (row % 3 > 0) for row in range(900)]
+    lines[700] = '299,700.5,"two\nlines"' if quoted else lines[700]
+    text = "Title\nt,y,note\n" + "\n".join(lines)
+    assert read_table(save(text), "y").y.to_dict() == {999 - row: row + 0.5 for row in range(900)}
+    with pytest.raises(UserError, match=f"line {803 + quoted}, column 'y'"):
+        read_table(save(text.replace("800.5", "oops")), "y")

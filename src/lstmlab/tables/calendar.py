@@ -1,5 +1,6 @@
 """The pattern that a table's times follow: what counts as a gap, and which times come next."""
 
+import math
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -8,6 +9,7 @@ import pandas as pd
 
 from lstmlab.errors import UserError
 from lstmlab.tables import limits
+from lstmlab.tables.cells import spread
 
 SECOND = 1_000_000  # times are counted in microseconds
 HOUR = 3600 * SECOND
@@ -48,10 +50,12 @@ class Calendar:
 
     def regular(self, frame: pd.DataFrame, id: str | None = None) -> pd.DataFrame:
         """A frame sorted by id and time, with a row of NaN for each time that is absent within a series."""
-        absent = self.absent(frame.index, series_codes(frame, id))
-        if not absent.any():
+        rows, counts = self.gaps(frame.index, series_codes(frame, id))
+        if not len(rows):
             return frame
-        limits.check_shape(len(frame) + absent.sum(), frame.shape[1])
+        limits.check_shape(len(frame) + counts.sum(), frame.shape[1])
+        absent = np.zeros(len(frame), int)
+        absent[rows] = counts
         before = np.repeat(np.arange(len(frame)), absent + 1)  # each new row's latest real row
         ahead = np.arange(len(before)) - (np.cumsum(absent + 1) - absent - 1)[before]
         times = frame.index[before]
@@ -61,19 +65,25 @@ class Calendar:
             filled[id] = frame[id].array[before]
         return filled
 
-    def absent(self, times: pd.Index, series: np.ndarray) -> np.ndarray:
-        """How many rows are absent after each row."""
-        absent = np.maximum(np.rint(self._steps(times)).astype(int) - 1, 0) * (series[1:] == series[:-1]) * self.even
+    def gaps(self, times: pd.Index, series: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rows after which others are absent, and how many are."""
+        positions, step = self._positions(times)
+        distances = np.diff(positions)
+        # Whole distances are compared with a whole number, which spares turning them all into floats.
+        rows = np.flatnonzero(distances >= (math.ceil(1.5 * step) if distances.dtype.kind == "i" else 1.5 * step))
+        rows = rows[(series[rows] == series[rows + 1]) & self.even]
         if self.kind == "week" and len(self._open_days) <= 5:  # a working week has holidays and early closes
-            absent *= np.diff(self._ticks(times) // DAY) == 0
-        return np.append(absent, 0)
+            rows = rows[self._ticks(times[rows]) // DAY == self._ticks(times[rows + 1]) // DAY]
+        return rows, np.rint(distances[rows] / step).astype(int) - 1
 
     def check(self, times: pd.Index, series: np.ndarray) -> None:
         """Refuses times that are spaced otherwise than those that the calendar came from."""
         if isinstance(times, pd.DatetimeIndex) == (self.kind == "numbers"):
             expected = "no dates" if self.kind == "numbers" else "dates"
             raise UserError(f"The model was trained on a table with {expected}; this one must be like it.")
-        steps = self._steps(times)[series[1:] == series[:-1]]
+        rows = spread(len(times))
+        positions, step = self._positions(times[rows])
+        steps = np.diff(positions)[(np.diff(rows) == 1) & (np.diff(series[rows]) == 0)] / step
         if self.even and len(steps) > 2 and ((np.rint(steps) == 1).mean() < 0.1 or (steps < 0.5).mean() > 0.25):
             raise UserError(f"The model was trained on a row {self}, but this table is spaced otherwise. Resample it.")
 
@@ -121,14 +131,12 @@ class Calendar:
             return times.to_numpy()
         return ticks(times.tz_convert(self.zone) if times.tz is not None and self.zone else times, self.local)
 
-    def _steps(self, times: pd.Index) -> np.ndarray:
-        """The distance in rows from each time to the next."""
+    def _positions(self, times: pd.Index) -> tuple[np.ndarray, float]:
+        """The times on an axis along which rows are evenly spaced, and that spacing."""
         at = self._ticks(times)
         if self.kind == "week":
-            return np.diff(self._week_position(at))
-        if self.kind == "month":
-            return np.diff(self._month_position(at)) / self.step
-        return np.diff(at) / self.step
+            return self._week_position(at), 1
+        return self._month_position(at) if self.kind == "month" else at, self.step
 
     def _week_position(self, at: np.ndarray) -> np.ndarray:
         if self.step == DAY:  # only the date counts
@@ -169,7 +177,7 @@ def ticks(times: pd.DatetimeIndex, local: bool) -> np.ndarray:
     """Microseconds since 1970, on the wall clock or in UTC."""
     if times.tz is not None:
         times = times.tz_localize(None) if local else times.tz_convert(None)
-    return times.to_numpy().astype("M8[us]").view("int64")
+    return times.to_numpy().astype("M8[us]", copy=False).view("int64")
 
 
 def month_parts(at: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,21 +1,27 @@
 """Gives each column its type: floats with NaN for missing values, or categories."""
 
+import re
 import unicodedata
+from collections import Counter
 from collections.abc import Collection
 from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 from pandas.api.extensions import ExtensionArray
 
 from lstmlab.errors import UserError
+from lstmlab.tables.cells import Cells, blanked, factorize, filled, pick, spread
 from lstmlab.tables.names import fold
-from lstmlab.tables.numbers import LOOKS_LIKE_NUMBER, MISSING_WORDS, matches, parse_numbers, plain_numbers
-from lstmlab.tables.source import Source, spread
+from lstmlab.tables.numbers import MISSING_WORDS, NUMBER, parse_numbers, plain_numbers
+from lstmlab.tables.shapes import Shapes
+from lstmlab.tables.source import Source
 from lstmlab.tables.writing import unprotect
 
 Column: TypeAlias = np.ndarray | ExtensionArray
 MOST_CODES = 10  # a column with so few different values, among them words, holds codes such as 2, 4 and 5more
+DOTTED_DATE = re.compile(r"\d+\.\d\d?\.\d+\.?(?: .*)?")  # 31.01.2024 is all digits and marks
 
 
 def typed_column(source: Source, name: str, missing: Collection[str], *, asked: bool, numeric: bool = False) -> Column:
@@ -35,10 +41,7 @@ def _typed(source: Source, name: str, missing: Collection[str], numeric: bool) -
     elif not numeric and (cells.dtype.kind in "Mm" or isinstance(cells.dtype, pd.CategoricalDtype)):
         return cells.array
     else:
-        text = source.text(name)
-        numbers = plain_numbers(text) if source.uses_points else None
-        if numbers is None:
-            numbers = _from_text(source, name, text, missing, numeric)
+        numbers = _from_text(source, name, missing, numeric)
         if isinstance(numbers, pd.Categorical):
             return numbers
     if stand_ins := as_numbers(missing):
@@ -48,55 +51,68 @@ def _typed(source: Source, name: str, missing: Collection[str], numeric: bool) -
     return numbers
 
 
-def _from_text(source: Source, name: str, text: pd.Series, missing: Collection[str], numeric: bool) -> Column:
-    absent = _absent(text, missing)
-    sample = spread(text[~absent])
-    if len(sample) and sample.str.lower().isin(["true", "false"]).all():
-        text = text.str.lower().replace({"true": "1", "false": "0"})
-    elif not numeric and len(sample) and _holds_words(sample, text[~absent]):
+def _from_text(source: Source, name: str, missing: Collection[str], numeric: bool) -> Column:
+    text = blanked(source.text(name), missing) if missing else source.text(name)
+    sample = _shapes_of_values(pick(text, spread(len(text))))
+    if sample.total() < min(100, len(text) // 10):  # a sparse column
+        sample = _shapes_of_values(text)
+    numbers_in_sample = sum(count for shape, count in sample.items() if _is_number(shape))
+    if sample and {shape.lower() for shape in sample} <= {"true", "false"}:
+        for word, digit in {"true": "1", "false": "0"}.items():
+            text = pc.replace_substring_regex(text, f"(?i)^{word}$", digit)
+    elif sample and not numeric and numbers_in_sample <= sample.total() / 2:
         return word_column(source, name, missing)
-    numbers = parse_numbers(text.mask(absent), source.decimal_mark(name, sample))
-    if (bad := np.isnan(numbers) & ~absent).any():
-        if np.isnan(numbers).all() and not matches(sample, LOOKS_LIKE_NUMBER).any():
+    decimal = source.decimal_mark(name, sample)
+    if (numbers := plain_numbers(text, decimal)) is not None:
+        return numbers
+    text = blanked(text, MISSING_WORDS)
+    numbers, present = parse_numbers(text, decimal), filled(text)
+    if (bad := np.isnan(numbers) & present).any():
+        if not numeric and _holds_codes(text.filter(present)):
+            return word_column(source, name, missing)
+        if not numbers_in_sample and np.isnan(numbers).all():
             raise source.bad_cell(name, bad, "is not a number", "Name a column of numbers.")
         fix = "Correct it or, if it means that there is no value, pass it to --missing."
         raise source.bad_cell(name, bad, "is not a number like the rest", fix)
     return numbers
 
 
-def _absent(text: pd.Series, missing: Collection[str]) -> np.ndarray:
-    return text.str.lower().isin([*MISSING_WORDS, *(word.lower() for word in missing)]).to_numpy()
+def _shapes_of_values(cells: Cells) -> Counter[str]:
+    return Counter(
+        {shape: count for shape, count in Shapes(cells).counts.items() if shape.lower() not in MISSING_WORDS}
+    )
 
 
-def _holds_words(sample: pd.Series, cells: pd.Series) -> bool:
-    """Whether a column is text, as opposed to numbers with bad cells among them."""
-    dates = matches(sample, r"\d+\.\d\d?\.\d+\.?(?: .*)?")  # 31.01.2024 is all digits and marks
-    if (matches(sample, LOOKS_LIKE_NUMBER) & ~dates).mean() <= 0.5:
-        return True
-    if sample.nunique() > MOST_CODES:
-        return False
-    values = pd.Series(cells.unique())
-    return len(values) <= min(MOST_CODES, len(cells) / 2) and not matches(values, LOOKS_LIKE_NUMBER).all()
+def _is_number(cell: str) -> bool:
+    return bool(NUMBER.fullmatch(cell)) and not DOTTED_DATE.fullmatch(cell)
+
+
+def _holds_codes(cells: Cells) -> bool:
+    values = cells.unique()
+    return len(values) <= min(MOST_CODES, len(cells) / 2) and not all(map(_is_number, values.to_pylist()))
 
 
 def word_column(source: Source, name: str, missing: Collection[str]) -> pd.Categorical:
     """A column as categories, whatever its cells look like. Among words, "None" is one more word."""
-    text = source.text(name)
-    if source.cells[name].dtype.kind == "f":
-        text = text.str.removesuffix(".0")
-    return _categories(text.mask(_absent(text, missing) & (text.str.lower() != "none")), [])
+    codes, distinct = factorize(source.text(name))
+    absent = MISSING_WORDS - {"none"} | {word.lower() for word in missing}
+    suffix = ".0" if source.cells[name].dtype.kind == "f" else ""
+    words = (word.removesuffix(suffix) for word in distinct.to_pylist())
+    return _categories(codes, ["" if word.lower() in absent else word for word in words])[0]
 
 
 def label_column(source: Source, name: str) -> pd.Categorical:
     """Ids or class labels. Every row needs one; NA is a label like any other, and 007 is not 7."""
     cells = source.cells[name]
     if isinstance(cells.dtype, pd.CategoricalDtype) or cells.dtype.kind in "iu":
-        labels = pd.Categorical(cells).remove_unused_categories()
+        labels = pd.Categorical(cells)
+        if not np.bincount(labels.codes + 1, minlength=len(labels.categories) + 1)[1:].all():
+            labels = labels.remove_unused_categories()  # which sorts every row
     else:
-        text = source.text(name).replace("", None)
-        if text.iloc[:100].str.fullmatch(r"-?\d+\.0+").any():  # whole numbers that went through floats
-            text = text.str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True)
-        labels = _categories(text, source.notes)
+        codes, distinct = factorize(source.text(name))
+        words = pc.replace_substring_regex(distinct, r"^(-?\d+)\.0+$", r"\1")  # whole numbers that went through floats
+        labels, respelt = _categories(codes, words.to_pylist())
+        source.notes += [f"In {name!r}, {rare!r} is read as {usual!r}" for rare, usual in respelt.items()]
         if labels.categories.str.fullmatch(r"0|-?[1-9]\d{0,17}").all():
             labels = labels.rename_categories(labels.categories.astype("int64"))
             labels = labels.reorder_categories(labels.categories.sort_values())
@@ -105,17 +121,17 @@ def label_column(source: Source, name: str) -> pd.Categorical:
     return labels
 
 
-def _categories(text: pd.Series, notes: list[str]) -> pd.Categorical:
-    """A rare spelling (NORTH, once) joins the common one (North). Two common spellings are two categories."""
-    codes, spellings = pd.factorize(text)
-    names = [unicodedata.normalize("NFC", unprotect(spelling)) for spelling in spellings.tolist()]
-    counts = np.bincount(codes[codes >= 0])
-    common = {fold(names[at]).rstrip("."): at for at in np.flatnonzero(counts >= 10)}
-    for at in np.flatnonzero(counts <= 2) if common else ():
-        if (usual := common.get(fold(names[at]).rstrip("."))) is not None:
-            notes.append(f"In {text.name!r}, {names[at]!r} is read as {names[usual]!r}")
-            names[at] = names[usual]
-    return pd.Categorical(pd.array(names, dtype="str")).take(codes, allow_fill=True)
+def _categories(codes: np.ndarray, spellings: list[str]) -> tuple[pd.Categorical, dict[str, str]]:
+    """The column, and each rare spelling (NORTH, once) with the common one (North) that it joins.
+
+    Two common spellings are two categories.
+    """
+    names = [unicodedata.normalize("NFC", unprotect(spelling)) for spelling in spellings]
+    counts = np.bincount(codes)
+    common = {fold(names[at]).rstrip("."): names[at] for at in np.flatnonzero(counts >= 10) if names[at]}
+    rare = [names[at] for at in np.flatnonzero(counts <= 2) if common and names[at]]
+    respelt = {name: usual for name in rare if (usual := common.get(fold(name).rstrip("."), name)) != name}
+    return pd.Categorical(pd.array([respelt.get(name, name) or None for name in names], "str"))[codes], respelt
 
 
 def as_numbers(words: Collection[str]) -> list[float]:

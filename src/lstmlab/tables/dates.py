@@ -1,40 +1,26 @@
 """Dates written as text. One format serves a whole column."""
 
-from __future__ import annotations
-
 import datetime
 import re
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lstmlab.errors import UserError, unknown
-from lstmlab.tables.numbers import extract
+from lstmlab.tables.cells import Cells, cast, factorize, filled
+from lstmlab.tables.numbers import SPACES, plain_numbers
+from lstmlab.tables.shapes import Shapes
 from lstmlab.tables.zones import with_zone
-
-if TYPE_CHECKING:
-    from lstmlab.tables.source import Source
 
 MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 ORDERS = {"day-first": "%d", "month-first": "%m", "year-first": "%y"}
 # Of dates whose parts have been set apart by single spaces
 FORMATS = [
     *("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", "%y %m %d", "%Y %m", "%m %Y"),
-    *(
-        "%d %b %Y",
-        "%b %d %Y",
-        "%Y %b %d",
-        "%d %b %y",
-        "%b %d %y",
-        "%b %Y",
-        "%Y %b",
-        "%b %y",
-        "%y %b",
-        "%G w %V %u",
-        "%Y d %j",
-    ),
+    *("%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y", "%b %Y", "%Y %b", "%b %y", "%y %b"),
+    *("%G w %V %u", "%Y d %j"),
 ]
 
 _MONTH = rf"(?:{'|'.join(MONTHS)})[a-z]*\.?"
@@ -46,11 +32,14 @@ _DAY = "|".join([
     rf"(?:\d{{1,4}}(?:st|nd|rd|th)?[-/. ]*)?{_MONTH}[-/ ]*\d{{1,4}}(?:(?:st|nd|rd|th)?[-/, ]+\d{{2,4}})?",
     rf"\d+[-/ ]{_MONTH}",
 ])  # fmt: skip
-CLOCK = r"\d\d?(?:[:.]\d\d(?:[:.]\d\d(?:[.,]\d+)?)?(?:\p{Zs}?[ap]m)?|\p{Zs}?[ap]m)"
+CLOCK = rf"\d\d?(?:[:.]\d\d(?:[:.]\d\d(?:[.,]\d+)?)?(?:[{SPACES}]?[ap]m)?|[{SPACES}]?[ap]m)"
+_CLOCK_PARTS = re.compile(
+    rf"(?ai)(?P<h>\d\d?)(?:[:.](?P<m>\d\d))?(?:[:.](?P<s>\d\d(?:[.,]\d+)?))?[{SPACES}]?(?:(?P<am>am)|(?P<pm>pm))?"
+)
 _OFFSET = r"(?:utc|gmt)?[-+]\d\d(?::?\d\d)?|z|utc|gmt"
-LOOKS_LIKE_DATE = (
-    rf"(?i:'?(?:{_WEEKDAY} )?(?P<day>{_DAY})(?: {_WEEKDAY})?"
-    rf"(?:(?:t|,? +)(?P<clock>{CLOCK}) ?(?:(?P<offset>{_OFFSET})|[a-z]{{1,3}}t)?)?)"
+DATE = re.compile(
+    rf"(?ai)'?(?:{_WEEKDAY} )?(?P<day>{_DAY})(?: {_WEEKDAY})?"
+    rf"(?:(?:t|,? +)(?P<clock>{CLOCK}) ?(?:(?P<offset>{_OFFSET})|[a-z]{{1,3}}t)?)?"
 )
 REWRITES = {  # rarer spellings, turned into usual ones
     r"^(\d{4})(\d\d)(\d\d)[T ]+(\d\d):?(\d\d):?(\d\d)": r"\1-\2-\3 \4:\5:\6",
@@ -61,38 +50,41 @@ REWRITES = {  # rarer spellings, turned into usual ones
 }
 
 
-def respell(text: pd.Series) -> pd.Series:
+def respell(text: Cells) -> Cells:
+    first = text[:5].to_pylist()
     for pattern, usual in REWRITES.items():
-        if any(re.match(pattern, cell) for cell in text.iloc[:5].dropna()):
-            text = text.str.replace(pattern, usual, regex=True)
+        if any(re.match(pattern, cell) for cell in first):
+            text = pc.replace_substring_regex(text, pattern, usual)
+            first = text[:5].to_pylist()
     return text
 
 
-def parse_dates(source: Source, name: str, order: str | None) -> tuple[pd.DatetimeIndex, str | None]:
+def parse_dates(text: Cells, name: str, order: str | None) -> tuple[pd.DatetimeIndex, str | None]:
     """The column's times, NaT where a cell does not fit, and the order of day and month if there was a choice."""
-    text = respell(source.text(name))
-    try:
-        pa.array(text.iloc[:100]).cast(pa.timestamp("us"))  # Arrow is slow to fail on a long column
-        return pd.DatetimeIndex(pa.array(text).cast(pa.timestamp("us")).to_numpy(zero_copy_only=False)), None
-    except pa.ArrowInvalid:  # not plain ISO 8601
-        parts = extract(text, LOOKS_LIKE_DATE).fillna("")
-    codes, days = pd.factorize(parts.day)  # a long table has few different days, clock times and offsets
-    parsed, order = parse_days(pd.Series(days), order, name)
-    wall = parsed[codes] + parse_clocks(parts.clock.replace("", "0:00"))
-    if not (parts.offset != "").any():
+    text = respell(text)
+    if (iso := cast(text, pa.timestamp("us"))) is not None:
+        return pd.DatetimeIndex(iso, copy=False), None
+    days, clocks, offsets = Shapes(text).extract(DATE, "day", "clock", "offset")
+    codes, days = factorize(days)  # a long table has few different days, clock times and offsets
+    wall, order = parse_days(pd.Series(days, dtype="str"), order, name)
+    wall = wall[codes]
+    if (timed := filled(clocks)).any():
+        wall += parse_clocks(clocks).where(timed, pd.Timedelta(0))
+    if not filled(offsets).any():
         return wall, order
-    codes, offsets = pd.factorize(parts.offset)
-    return with_zone(wall, pd.to_timedelta([_minutes(offset) for offset in offsets], unit="m")[codes]), order
+    codes, offsets = factorize(offsets)
+    return with_zone(wall, pd.to_timedelta([*map(_minutes, offsets.to_pylist())], unit="m")[codes]), order
 
 
-def parse_clocks(text: pd.Series) -> pd.TimedeltaIndex:
+def parse_clocks(text: Cells) -> pd.TimedeltaIndex:
     """Times of day, such as 18:00, 18.00.00, 6 PM and 24:00; NaT for anything else."""
-    codes, clocks = pd.factorize(respell(text).str.lower())
-    pattern = r"(?P<h>\d\d?)(?:[:.](?P<m>[0-5]\d))?(?:[:.](?P<s>[0-5]\d(?:[.,]\d+)?))?\p{Zs}?(?P<half>[ap]m)?"
-    parts = extract(pd.Series(clocks), pattern)
-    h, m, s = (parts[unit].replace("", "0").str.replace(",", ".").astype(float) for unit in "hms")
-    h = h.where(parts.half == "", h % 12 + 12 * (parts.half == "pm")).where(h <= 24)
-    return pd.to_timedelta((((h * 60 + m) * 60 + s) * 1e6).round().to_numpy(), unit="us")[codes]
+    codes, clocks = factorize(respell(text))
+    *parts, am, pm = Shapes(pa.chunked_array([clocks])).extract(_CLOCK_PARTS, "h", "m", "s", "am", "pm")
+    h, m, s = (np.asarray(plain_numbers(pc.replace_substring(part, ",", "."))) for part in parts)
+    m, s = np.nan_to_num(m), np.nan_to_num(s)
+    seconds = (np.where(filled(am) | filled(pm), h % 12 + 12 * filled(pm), h) * 60 + m) * 60 + s
+    seconds[(h > 24) | (m >= 60) | (s >= 60)] = np.nan
+    return pd.to_timedelta((seconds * 1e6).round(), unit="us")[codes]
 
 
 def _minutes(offset: str) -> float:

@@ -1,14 +1,19 @@
 """Finds the table in a grid of cells: its header among titles, and its rows among blanks, comments and footers."""
 
 import re
+from collections import Counter
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from lstmlab.errors import UserError
-from lstmlab.tables.dates import LOOKS_LIKE_DATE
+from lstmlab.tables.cells import Cells, filled, pick
+from lstmlab.tables.dates import DATE
+from lstmlab.tables.grid import Grid
 from lstmlab.tables.names import distinct, fold
-from lstmlab.tables.numbers import LOOKS_LIKE_NUMBER, MISSING_WORDS, matches
+from lstmlab.tables.numbers import MISSING_WORDS, NUMBER
+from lstmlab.tables.shapes import Shapes
 from lstmlab.tables.writing import unprotect
 
 TOP_ROWS = 200  # the header is among these
@@ -16,21 +21,24 @@ FOOTER_ROWS = 30
 TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt|average|mean|合计|总计|平均)\W*")
 
 
-def find_table(grid: pd.DataFrame, wanted: list[str], notes: list[str]) -> pd.DataFrame:
+def find_table(grid: Grid, wanted: list[str], notes: list[str]) -> Grid:
     """The rows of data under their column names. `wanted` are names that the header is expected to hold."""
-    filled = np.array([(cells.array != "") & ~cells.array.isna() for _, cells in grid.items()]).T
-    comment = grid[0].str.match(r"#($|[^ND])").to_numpy() & ~filled[:, 1:].any(axis=1)
-    rows = np.flatnonzero(filled.any(axis=1) & ~comment)
+    if not len(grid.lines):
+        raise UserError("The file holds no table: every cell is empty.")
+    present = np.array([filled(cells) for cells in grid.table.columns])  # [columns, rows]
+    alone = ~present[1:].any(axis=0)  # nothing stands after the first cell
+    comment = _comments(grid.table[0], alone & present[0])
+    rows = np.flatnonzero((present[0] | ~alone) & ~comment)
     if not len(rows):
         raise UserError("The file holds no table: every cell is empty.")
-    middle = _Cells(_take(grid, rows[len(rows) // 2 :][:TOP_ROWS]))
+    middle = _Rows(grid.rows(rows[len(rows) // 2 :][:TOP_ROWS]))
     holds_values = middle.values.sum(axis=0) > 0.5 * middle.words.sum(axis=0)  # per column
 
-    top = _Cells(_take(grid, rows[:TOP_ROWS]))
+    top = _Rows(grid.rows(rows[:TOP_ROWS]))
     header, start = _header(top, holds_values, (middle.text != "").any(axis=0), wanted)
     stop = len(rows)
     if start < stop:
-        stop -= _footer_rows(grid, _Cells(_take(grid, rows[start:][-FOOTER_ROWS:])), holds_values)
+        stop -= _footer_rows(grid, _Rows(grid.rows(rows[start:][-FOOTER_ROWS:])), holds_values)
     if start >= stop:
         raise UserError("The file has a header but no rows of data.")
     if header is None:
@@ -38,48 +46,58 @@ def find_table(grid: pd.DataFrame, wanted: list[str], notes: list[str]) -> pd.Da
     if skipped := start - (header is not None) + len(rows) - stop:
         notes.append(f"Lines skipped as titles, extra headers or footers: {skipped}")
 
-    rows = rows[start:stop]
-    if filled[rows].any(axis=0).sum() == 1 and rows[-1] - rows[0] < 1.5 * len(rows):
-        rows = np.flatnonzero(~comment[rows[0] : rows[-1] + 1]) + rows[0]  # in a lone column, a blank line is a value
-    body = _take(grid, rows)
-    names = [""] * grid.shape[1]
+    heading, rows = rows[header or 0], rows[start:stop]
+    span = slice(rows[0], rows[-1] + 1)
+    present = present[:, span] & ~comment[span]
+    used = present.any(axis=1)
+    if used.sum() == 1 and rows[-1] - rows[0] < 1.5 * len(rows):
+        rows = np.flatnonzero(~comment[span]) + rows[0]  # in a lone column, a blank line is a value
+    body, names = grid.rows(rows), [""] * len(used)
     if header is not None:
-        _check_widths(body, filled[rows], grid.loc[top.lines[header]].count())
+        _check_widths(present, grid.lines[span], sum(cells[heading].is_valid for cells in grid.table.columns))
         body = _without_repeats(body, top.text[header])
         names = _names(top.text[header:start])
-        if names[0] == "#" and names[-1] and not filled[rows, -1].any():  # a header written as a comment
+        if names[0] == "#" and names[-1] and not used[-1]:  # a header written as a comment
             names = [*names[1:], ""]
-    keep = filled[rows].any(axis=0) | (np.array(names) != "")
-    return body.loc[:, keep].set_axis(distinct(unprotect(name) for name in np.array(names, object)[keep]), axis=1)
+    keep = [position for position, name in enumerate(names) if name or used[position]]
+    columns = [cells.fill_null("") if cells.null_count else cells for cells in body.table.select(keep).columns]
+    return Grid(pa.table(columns, distinct(unprotect(names[position]) for position in keep)), body.lines)
 
 
-def _take(grid: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
-    """Picking rows copies whole columns of text, so cut a slice first; often the slice is all that is needed."""
-    span = grid.iloc[rows[0] : rows[-1] + 1]
-    return span if len(span) == len(rows) else span.iloc[rows - rows[0]]
+def _comments(first: Cells, alone: np.ndarray) -> np.ndarray:
+    """Which rows are comments, of those that have nothing but a `first` cell. #N/A and #DIV/0! are none."""
+    comment = np.zeros(len(alone), bool)
+    if len(rows := np.flatnonzero(alone)):
+        comment[rows] = pc.match_substring_regex(pick(first, rows), r"^#($|[^ND])")
+    return comment
 
 
-class _Cells:
+class _Rows:
     """A few rows of the grid, each cell a value (a number or a date), a word, or neither (blank or missing)."""
 
-    def __init__(self, rows: pd.DataFrame) -> None:
-        self.lines = rows.index
-        self.text = rows.to_numpy(object, na_value="")
-        flat = pd.Series(self.text.ravel(), dtype="str")
-        values = matches(flat, LOOKS_LIKE_NUMBER) | matches(flat, LOOKS_LIKE_DATE)
-        self.values = values.reshape(rows.shape)
-        self.words = ~self.values & ~flat.str.lower().isin(MISSING_WORDS).to_numpy().reshape(rows.shape)
+    def __init__(self, grid: Grid) -> None:
+        self.lines = grid.lines
+        flat = pa.chunked_array([chunk for cells in grid.table.columns for chunk in cells.chunks]).fill_null("")
+        shapes = Shapes(flat)
+        values = np.array([bool(NUMBER.fullmatch(shape) or DATE.fullmatch(shape)) for shape in shapes.distinct])
+        words = ~values & [shape.lower() not in MISSING_WORDS for shape in shapes.distinct]
+        self.text, self.values, self.words = (
+            part.reshape(-1, len(grid.lines)).T for part in (flat.to_numpy(), values[shapes.codes], words[shapes.codes])
+        )
+
+    def naming(self, names: list[str]) -> np.ndarray:
+        """Which rows hold all the names."""
+        cells = np.array(fold("\0".join(self.text.flat)).split("\0"), object).reshape(self.text.shape)
+        return np.all([((cells == name) | (cells == f"'{name}")).any(axis=1) for name in map(fold, names)], axis=0)
 
 
-def _header(top: _Cells, holds_values: np.ndarray, used: np.ndarray, wanted: list[str]) -> tuple[int | None, int]:
+def _header(top: _Rows, holds_values: np.ndarray, used: np.ndarray, wanted: list[str]) -> tuple[int | None, int]:
     """The positions in `top` of the header, if there is one, and of the first row of data."""
     words, values = top.words[:, holds_values].sum(axis=1), top.values[:, holds_values].sum(axis=1)
     heading = (words > 0) & (values == 0)  # words stand where the data has values
     width = (top.text[:, used] != "").sum(axis=1)
     wide = (width >= min(2, used.sum())) | (top.text[:, used][:, -1] != "")  # pandas leaves the index unnamed
-    names = {fold(name) for name in wanted}
-    named = [names <= {fold(unprotect(cell)) for cell in row} for row in top.text] if names else []
-    if any(named):
+    if wanted and (named := top.naming(wanted)).any():
         header = int(np.argmax(np.where(named, width, -1)))
     else:
         # Titles may be small tables themselves, so the header is the one that a long run of data follows.
@@ -103,7 +121,7 @@ def _header(top: _Cells, holds_values: np.ndarray, used: np.ndarray, wanted: lis
     return header, start
 
 
-def _extends_header(top: _Cells, row: int, holds_values: np.ndarray) -> bool:
+def _extends_header(top: _Rows, row: int, holds_values: np.ndarray) -> bool:
     """Whether a row holds units or the like. With a single column of values, a word in it is a bad cell."""
     if top.values[row, holds_values].any() or not holds_values.any():
         return False
@@ -115,20 +133,20 @@ def _names(headers: np.ndarray) -> list[str]:
     if len(headers) > 1:
         if headers[-1, 0] and not any(headers[-1, 1:]):  # pandas writes the index's name on a row of its own
             names[0] = headers[-1, 0]
-        repeated = pd.Index(names).duplicated(keep=False)
+        counts = Counter(names)
         names = [
-            f"{name} {below}".strip() if again or not name else name
-            for name, below, again in zip(names, headers[1], repeated, strict=True)
+            f"{name} {below}".strip() if counts[name] > 1 or not name else name
+            for name, below in zip(names, headers[1], strict=True)
         ]
     return names
 
 
-def _footer_rows(grid: pd.DataFrame, bottom: _Cells, holds_values: np.ndarray) -> int:
+def _footer_rows(grid: Grid, bottom: _Rows, holds_values: np.ndarray) -> int:
     """How many of the last rows are totals or remarks."""
     count = 0
     for text, values, words in zip(bottom.text[::-1], bottom.values[::-1], bottom.words[::-1], strict=True):
-        first = np.argmax(text != "")
-        total = TOTAL.fullmatch(text[first]) and (grid[first] == text[first]).sum() == 1  # and not a recurring label
+        first = int(np.argmax(text != ""))
+        total = TOTAL.fullmatch(text[first]) and len(_holding(grid, first, text[first])) == 1  # no recurring label
         sentence = " " in text[first] and words.sum() == 1
         remark = words[first] and not values.any() and len(text) > 1 and (holds_values[first] or sentence)
         if not (holds_values.any() and (total or remark or text[first].endswith(":"))):
@@ -137,17 +155,23 @@ def _footer_rows(grid: pd.DataFrame, bottom: _Cells, holds_values: np.ndarray) -
     return count
 
 
-def _check_widths(body: pd.DataFrame, filled: np.ndarray, width: int) -> None:
-    if (long := filled[:, width:].any(axis=1)).any():
+def _check_widths(present: np.ndarray, lines: np.ndarray, width: int) -> None:
+    if (long := present[width:].any(axis=0)).any():
         raise UserError(
-            f"Line {body.index[long.argmax()]} has more cells than the header's {width}. "
+            f"Line {lines[long.argmax()]} has more cells than the header's {width}. "
             "Put quotes around cells that hold the separator, or name every column."
         )
 
 
-def _without_repeats(body: pd.DataFrame, header: np.ndarray) -> pd.DataFrame:
+def _without_repeats(body: Grid, header: np.ndarray) -> Grid:
     """Files that were joined end to end repeat their header."""
     first = int(np.argmax(header != ""))
-    suspects = body[body[first] == header[first]].fillna("")
-    repeats = suspects.index[(suspects.to_numpy(object) == header).all(axis=1)]
-    return body.drop(repeats) if len(repeats) else body
+    if not len(suspects := _holding(body, first, header[first])):
+        return body
+    repeats = suspects[(_Rows(body.rows(suspects)).text == header).all(axis=1)]
+    return body.rows(np.delete(np.arange(len(body.lines)), repeats))
+
+
+def _holding(grid: Grid, column: int, text: str) -> np.ndarray:
+    """The rows that have this text in this column."""
+    return pc.indices_nonzero(pc.equal(grid.table[column], text)).to_numpy().astype(int)

@@ -14,11 +14,12 @@ def ordered_rows(source: Source, times: pd.Index, series: np.ndarray, used: dict
     A row is a duplicate if it repeats another's series, time and `used` columns.
     """
     ticks = times.asi8 if isinstance(times, pd.DatetimeIndex) else times.to_numpy()
-    same, steps = series[1:] == series[:-1], np.diff(ticks)
-    if (series[1:] >= series[:-1]).all() and (steps[same] > 0).all():
+    same = series[1:] == series[:-1]
+    if (series[1:] >= series[:-1]).all() and not (same & (ticks[1:] <= ticks[:-1])).any():
         return None
-    if (steps[same] < 0).any():
-        backwards = (steps[same] < 0).sum() > 9 * (steps[same] > 0).sum()
+    steps = np.diff(ticks)[same]
+    if (steps < 0).any():
+        backwards = (steps < 0).sum() > 9 * (steps > 0).sum()
         source.notes.append(f"Order: {'newest first' if backwards else 'unsorted'} in the table, now oldest first")
     order = np.lexsort((ticks, series))
     repeats = np.flatnonzero((np.diff(series[order]) == 0) & (np.diff(ticks[order]) == 0)) + 1

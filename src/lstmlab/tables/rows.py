@@ -50,7 +50,7 @@ def read_rows(
             typed[name] = (
                 stand_ins.clear(name, values, asked=name in asked) if isinstance(values, np.ndarray) else values
             )
-    frame = pd.DataFrame(typed, index=opened.cells.index.rename(opened.unit))
+    frame = pd.DataFrame(typed, index=opened.lines.rename(opened.unit))
     frame.attrs["account"] = "\n".join([*opened.notes, *stand_ins.found.values()])
     frame.attrs["options"] = stand_ins.options | {"dates": dates}
     return frame

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from lstmlab.errors import UserError
+from lstmlab.tables import threads
 from lstmlab.tables.calendar import Calendar, series_codes
 from lstmlab.tables.columns import Column, label_column, typed_column
 from lstmlab.tables.dates import check_order
@@ -34,10 +35,10 @@ class SeriesTable:
     def account(self) -> str:
         """How the table was read, a fact to a line."""
         frame, series = self.frame, series_codes(self.frame, self.id)
-        absent = self.calendar.absent(frame.index, series)
+        _, absent = self.calendar.gaps(frame.index, series)
         first, last = frame.index[[frame.index.argmin(), frame.index.argmax()]].astype(str)
         many = f" in {series.max() + 1:,} series by {self.id}" if self.id else ""
-        gaps = f"{np.count_nonzero(absent):,} (rows absent: {absent.sum():,})" if absent.any() else "none"
+        gaps = f"{len(absent):,} (rows absent: {absent.sum():,})" if len(absent) else "none"
         lines = [
             f"Rows: {len(frame):,}{many}, from {first} to {last}",
             *self.notes,
@@ -107,13 +108,14 @@ def read_series(
     stand_ins = StandIns(as_list(missing), as_list(real) + earlier)
     columns = _typed_columns(opened, names, ids, used, targets, stand_ins)
     id = "/".join(ids) or None
-    series = pd.Categorical(columns[id]).codes if id else np.zeros(len(opened.cells), np.int8)
+    series = pd.Categorical(columns[id]).codes if id else np.zeros(len(opened.lines), np.int8)
     times = found.values if found else pd.Index(pd.Series(series).groupby(series).cumcount())
     times = times.rename(found.columns[0] if found and found.columns[0] not in columns else "time" if found else "row")
 
     rows = ordered_rows(opened, times, series, {name: columns[name] for name in used or names})
     if rows is not None:
-        times, series, columns = times[rows], series[rows], {name: values[rows] for name, values in columns.items()}
+        times, series, *taken = threads.each(lambda values: values[rows], [times, series, *columns.values()], len(rows))
+        columns = dict(zip(columns, taken, strict=True))
     for name, values in columns.items():
         if isinstance(values, np.ndarray):
             columns[name] = stand_ins.clear(name, values, asked=name in used)

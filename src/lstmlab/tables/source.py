@@ -1,6 +1,7 @@
 """A file or a user's frame, opened as named columns that remember where their cells came from."""
 
 import io
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -9,13 +10,16 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lstmlab.errors import UserError, unknown
 from lstmlab.tables import limits
+from lstmlab.tables.cells import Cells, from_pandas, pick, spread, stripped
 from lstmlab.tables.grid import split_text, split_workbook
 from lstmlab.tables.layout import find_table
 from lstmlab.tables.names import distinct
 from lstmlab.tables.numbers import decimal_votes
+from lstmlab.tables.shapes import Shapes
 from lstmlab.tables.text import decode, read_bytes
 
 Origin: TypeAlias = str | Path | pd.DataFrame
@@ -23,7 +27,8 @@ Origin: TypeAlias = str | Path | pd.DataFrame
 
 @dataclass
 class Source:
-    cells: pd.DataFrame  # indexed by line in the file, or by row
+    cells: dict[str, pd.Series]
+    lines: pd.Index  # each row's line in the file, or its number
     notes: list[str] = field(default_factory=list)  # the account of the reading so far
     unit: str = "row"
     separator: str | None = None
@@ -31,7 +36,7 @@ class Source:
     index: list[str] = field(default_factory=list)  # columns that were a frame's index
 
     def place(self, position: int | np.integer) -> str:
-        return f"{self.unit} {self.cells.index[position]}"
+        return f"{self.unit} {self.lines[position]}"
 
     def bad_cell(self, name: str, bad: np.ndarray, problem: str, fix: str) -> UserError:
         """The error for the first of the cells that `bad` marks."""
@@ -40,44 +45,36 @@ class Source:
         more = f" ({others:,} more like it)" if others else ""
         return UserError(f"On {self.place(bad.argmax())}, column {name!r}: {shown} {problem}{more}. {fix}")
 
-    def text(self, name: str) -> pd.Series:
+    def text(self, name: str) -> Cells:
         """A column as stripped strings, "" where empty."""
-        cells = self.cells[name] if self.unit == "line" else self.cells[name].astype("str").str.strip()
-        return cells.fillna("") if cells.hasnans else cells
+        text = from_pandas(self.cells[name])
+        return text if self.unit == "line" else stripped(text.fill_null(""))
 
-    @property
-    def uses_points(self) -> bool:
-        """Whether 1.234 is surely a little over one."""
-        if self.decimal or self.separator == ";":
-            return self.decimal == "." or (not self.decimal and self._votes > 0)
-        return self._votes >= 0
+    def sample(self, name: str, count: int) -> Cells:
+        """So many cells of `text`, from end to end."""
+        rows = spread(len(self.lines), count)
+        if self.unit == "line":
+            return pick(self.text(name), rows)
+        return stripped(from_pandas(self.cells[name].iloc[rows]).fill_null(""))
 
-    def decimal_mark(self, name: str, sample: pd.Series) -> str:
-        """The column's own cells decide, then the other columns. Is 1,234 a thousand? If nothing tells, ask."""
+    def decimal_mark(self, name: str, sample: Counter[str]) -> str:
+        """The column's own shapes decide, then the other columns. Is 1,234 a thousand? If nothing tells, ask."""
         if self.decimal:
             return self.decimal
         votes, ambiguous = decimal_votes(sample)
-        if ambiguous and not votes:
+        if not votes and (ambiguous or self.separator == ";"):
             votes = self._votes
-            usual = self.separator == "," or (self.separator != ";" and not sample.str.contains(",").any())
-            if not votes and not usual:
-                marked = self.text(name).str.contains("[.,]").to_numpy()
-                fix = "Pass --decimal , or --decimal . to name the decimal mark."
-                raise self.bad_cell(name, marked, "may hold a decimal mark or a thousands mark", fix)
-        return "," if (votes or (self.separator == ";" and self._votes)) < 0 else "."
+        usual = self.separator == "," or (self.separator != ";" and not any("," in shape for shape in sample))
+        if ambiguous and not votes and not usual:
+            marked = pc.match_substring_regex(self.text(name), "[.,]").to_numpy()
+            fix = "Pass --decimal , or --decimal . to name the decimal mark."
+            raise self.bad_cell(name, marked, "may hold a decimal mark or a thousands mark", fix)
+        return "," if votes < 0 else "."
 
     @cached_property
     def _votes(self) -> int:
-        texts = spread(self.cells.iloc[:, :50], 200).select_dtypes(["object", "string"])
-        return decimal_votes(pd.Series(texts.to_numpy().ravel(), dtype="str"))[0]
-
-
-def spread(rows: pd.Series | pd.DataFrame, count: int = 1000) -> pd.Series | pd.DataFrame:
-    """A sample from end to end, in ten runs: slices of a long column of text are far cheaper than single rows."""
-    if len(rows) <= count:
-        return rows
-    run = count // 10
-    return pd.concat([rows.iloc[start : start + run] for start in np.linspace(0, len(rows) - run, 10).astype(int)])
+        texts = [name for name, cells in self.cells.items() if cells.dtype.kind in "OU"][:50]
+        return sum(decimal_votes(Shapes(self.sample(name, 200)).counts)[0] for name in texts)
 
 
 def open_source(origin: Origin, wanted: list[str], decimal: str | None, encoding: str | None) -> Source:
@@ -106,7 +103,9 @@ def _from_file(path: str | Path, wanted: list[str], encoding: str | None) -> Sou
         text = decode(data, path, encoding)
         del data
         notes, (grid, separator) = [], split_text(text)
-    return Source(find_table(grid, wanted, notes), notes, "line", separator)
+    body = find_table(grid, wanted, notes)
+    cells = {name: pd.Series(body.table[name], dtype="str", copy=False) for name in body.table.column_names}
+    return Source(cells, pd.Index(body.lines, copy=False), notes, "line", separator)
 
 
 def _parquet(data: bytes, path: str | Path) -> pd.DataFrame:
@@ -129,12 +128,12 @@ def _from_frame(frame: pd.DataFrame) -> Source:
         first = labels.get_level_values(0)
         labels = first if first.is_unique else [" ".join(map(str, label)) for label in labels]
     names = distinct(str(label) for label in list(labels))
-    columns = {name: cells.array for name, (_, cells) in zip(names, frame.items(), strict=True)}
+    columns = {name: cells for name, (_, cells) in zip(names, frame.items(), strict=True)}
     index = {}
     for level in map(frame.index.get_level_values, range(frame.index.nlevels)):
         name = ("time" if level.dtype.kind == "M" else "index") if level.name is None else str(level.name)
         if name in columns and level.dtype.kind == "M" != columns[name].dtype.kind:
             name += " (index)"
         if name not in columns and (level.name is not None or level.dtype.kind not in "iu"):
-            index[name] = level.array
-    return Source(pd.DataFrame(index | columns, copy=False), index=list(index))
+            index[name] = pd.Series(level.array, copy=False)
+    return Source(index | columns, pd.RangeIndex(len(frame)), index=list(index))

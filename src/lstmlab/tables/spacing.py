@@ -9,6 +9,7 @@ from lstmlab.tables.calendar import DAY, HOUR, MONDAY, SECOND, WEEK, Calendar, m
 from lstmlab.tables.zones import zone_name
 
 MAX_GROWTH = 10  # a grid with more rows than this for each row present does not describe the data
+SAMPLE_STEPS = 20_000
 
 
 def infer_calendar(times: pd.Index, series: np.ndarray) -> Calendar:
@@ -29,7 +30,7 @@ def infer_calendar(times: pd.Index, series: np.ndarray) -> Calendar:
             _monthly(wall, within, step) or _weekly(wall, step) or Calendar("clock", step, local=local, even=even)
         )
         calendar = replace(calendar, zone=zone_name(times))
-    if calendar.absent(times, series).sum() > MAX_GROWTH * len(times):
+    if calendar.gaps(times, series)[1].sum() > MAX_GROWTH * len(times):
         return replace(calendar, even=False)
     return calendar
 
@@ -39,8 +40,10 @@ def _usual_step(steps: np.ndarray) -> tuple[float, bool]:
     steps = steps[steps > 0]
     if not len(steps):
         return 1, True
-    if len(steps) > 100_000:
-        steps = np.random.default_rng(0).choice(steps, 100_000)
+    if len(steps) > SAMPLE_STEPS:
+        steps = np.random.default_rng(0).choice(steps, SAMPLE_STEPS)
+    if steps.min() == steps.max():
+        return steps[0], True
     for step in np.quantile(steps, [0.5, 0.25, 0.05], method="lower"):
         step = np.quantile(steps[np.abs(steps / step - 1) < 0.2], 0.5, method="lower")
         rows = steps / step
@@ -87,9 +90,9 @@ def _weekly(wall: np.ndarray, step: int) -> Calendar | None:
     if step >= DAY:
         if step % DAY:
             return None
-        step, wall = DAY, np.unique(wall // DAY) * DAY + wall[-1] % DAY
+        step, wall = DAY, pd.unique(wall // DAY) * DAY + wall[-1] % DAY
     dates, clocks = np.divmod(wall - MONDAY, DAY)
-    seen, span = np.unique(dates), np.arange(dates[0], dates[-1] + 1)
+    seen, span = pd.unique(dates), np.arange(dates[0], dates[-1] + 1)
     chances, present = np.bincount(span % 7, minlength=7), np.bincount(seen % 7, minlength=7)
     rates = present / np.maximum(chances, 1)
     closed = (chances > 0) & (rates < 0.2 * rates.max())
@@ -99,7 +102,8 @@ def _weekly(wall: np.ndarray, step: int) -> Calendar | None:
 
     recent = dates > dates[-1] - 120  # opening hours change over the years
     times, counts = np.unique(clocks[recent], return_counts=True)
-    days = len(np.unique(dates[recent]))
+    recent_dates = pd.unique(dates[recent])
+    days = len(recent_dates)
     hours = times[counts > 0.3 * days]
     if days < 2 or counts[counts > max(0.3 * days, 1)].sum() < 0.8 * recent.sum():
         return None
@@ -108,6 +112,6 @@ def _weekly(wall: np.ndarray, step: int) -> Calendar | None:
     slots = (np.flatnonzero(~closed)[:, None] * DAY + hours).ravel()
     if days >= 20:  # enough weeks to tell each weekday's own hours, such as a short Friday
         own, times_seen = np.unique((wall[recent] - MONDAY) % WEEK, return_counts=True)
-        weeks = np.bincount(np.unique(dates[recent]) % 7, minlength=7)[own // DAY]
+        weeks = np.bincount(recent_dates % 7, minlength=7)[own // DAY]
         slots = np.union1d(np.intersect1d(slots, own), own[(times_seen > 0.6 * weeks) & ~closed[own // DAY]])
     return Calendar("week", step, slots.tolist())

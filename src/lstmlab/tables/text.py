@@ -18,18 +18,19 @@ def read_text(path: str | Path, encoding: str | None = None) -> str:
 def read_bytes(path: str | Path) -> bytes:
     path = Path(path).expanduser()
     try:
-        limits.check_bytes(path.stat().st_size, limits.MAX_BYTES, path)
+        size = path.stat().st_size
+        limits.check_bytes(size, limits.MAX_BYTES, path)
         with path.open("rb") as file:
             stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
-            data = bytearray()
-            while piece := stream.read(1 << 24):
-                data += piece
-                limits.check_bytes(len(data), limits.MAX_BYTES, path)
+            pieces = []
+            while piece := stream.read(max(size, 1 << 20)):  # a plain file is one piece, which `join` does not copy
+                pieces.append(piece)
+                limits.check_bytes(sum(map(len, pieces)), limits.MAX_BYTES, path)
     except (OSError, EOFError, zlib.error) as error:
         raise UserError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
-    if not data:
+    if not pieces:
         raise UserError(f"{path} is empty.")
-    return bytes(data)
+    return b"".join(pieces)
 
 
 def decode(data: bytes, path: str | Path, encoding: str | None) -> str:

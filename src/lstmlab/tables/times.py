@@ -5,19 +5,21 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from lstmlab.tables.cells import TEXT, factorize
 from lstmlab.tables.columns import typed_column
-from lstmlab.tables.dates import CLOCK, LOOKS_LIKE_DATE, parse_clocks, parse_dates, parse_days, respell
+from lstmlab.tables.dates import CLOCK, DATE, parse_clocks, parse_dates, parse_days, respell
 from lstmlab.tables.names import find_columns, fold
-from lstmlab.tables.numbers import matches
-from lstmlab.tables.source import Source, spread
+from lstmlab.tables.source import Source
 
 # These match folded names.
-DATE = re.compile(r"(trade|trading)?(date|datetime|timestamp)(utc|\(.*\))?|ds|datum|fecha|(交易)?日期")
-DATED = re.compile(
-    rf"{DATE.pattern}|.*(date|time|stamp).*|dt|ts|day|week|month|year|yr|period|when|unix|epoch|yyyy.*|时间|年份?|月份"
+DATE_NAME = re.compile(r"(trade|trading)?(date|datetime|timestamp)(utc|\(.*\))?|ds|datum|fecha|(交易)?日期")
+DATED_NAME = re.compile(
+    rf"{DATE_NAME.pattern}|.*(date|time|stamp).*|dt|ts|day|week|month|year|yr|period|when|unix|epoch|yyyy.*|时间|年份?|月份"
 )
-COUNTER = re.compile(r"t|time(\(.*\)|s|idx|index|step)?|step|period|day|week|month|row|时间")
+COUNTER_NAME = re.compile(r"t|time(\(.*\)|s|idx|index|step)?|step|period|day|week|month|row|时间")
 CLOCK_NAME = re.compile(r"time|hour|^hr|clock|period|interval|slot|zeit|hora|heure|时|^column\d")
 PARTS = {
     "year": "year|yr|yyyy|年份?",
@@ -65,27 +67,27 @@ def find_times(source: Source, given: list[str], order: str | None, taken: list[
 
 def _likeliest(source: Source, names: list[str], order: str | None) -> Times | None:
     """Written dates come first, then dates in parts, then numbers."""
-    ranked = sorted(names, key=lambda name: (name not in source.index, not DATE.fullmatch(fold(name))))
+    ranked = sorted(names, key=lambda name: (name not in source.index, not DATE_NAME.fullmatch(fold(name))))
     dated = (name for name in ranked if _holds_dates(source, name))
     if (name := next(dated, None)) is not None:
         if name in source.index:
-            return time_column(source, name, order)
-        if not DATE.fullmatch(fold(name)):  # a day of export or of opening varies less than the time does
-            name = max([name, *dated], key=lambda name: spread(source.cells[name]).nunique())
-        return _with_clock(source, time_column(source, name, order), names)
+            return _dates(source, name, order)
+        if not DATE_NAME.fullmatch(fold(name)):  # a day of export or of opening varies less than the time does
+            name = max([name, *dated], key=lambda name: len(source.sample(name, 1000).unique()))
+        return _with_clock(source, _dates(source, name, order), names)
     if times := _from_parts(source, names):
         return times
     for name in ranked:
         folded = fold(name)
-        counter = name in source.index or COUNTER.fullmatch(folded)
-        if not (counter or DATED.fullmatch(folded) or name == names[0]):
+        counter = name in source.index or COUNTER_NAME.fullmatch(folded)
+        if not (counter or DATED_NAME.fullmatch(folded) or name == names[0]):
             continue
         numbers = typed_column(source, name, (), asked=False)
         if isinstance(numbers, np.ndarray) and not np.isnan(numbers).all():
             found = isinstance(_from_numbers(numbers, name), pd.DatetimeIndex) or (counter and _counts(numbers, folded))
         else:  # dates that cannot be read are an error, since the rows might be newest first
-            found = DATED.fullmatch(folded) and _mostly(source, name, r".*(?:19|20)\d\d.*")
-        if found or DATE.fullmatch(folded):
+            found = DATED_NAME.fullmatch(folded) and _mostly(source, name, r".*(?:19|20)\d\d.*")
+        if found or DATE_NAME.fullmatch(folded):
             return _with_clock(source, time_column(source, name, order), names)
     return None
 
@@ -101,28 +103,36 @@ def _holds_dates(source: Source, name: str) -> bool:
     dtype = source.cells[name].dtype
     if dtype.kind == "M" or isinstance(dtype, pd.PeriodDtype):
         return True
-    return dtype.kind == "O" and _mostly(source, name, LOOKS_LIKE_DATE)
+    return dtype.kind in "OU" and _mostly(source, name, DATE)
 
 
-def _mostly(source: Source, name: str, pattern: str) -> bool:
-    return matches(respell(spread(source.cells[name], 100).astype("str").str.strip()), pattern).mean() > 0.5
+def _mostly(source: Source, name: str, pattern: str | re.Pattern[str]) -> bool:
+    sample = respell(source.sample(name, 50)).to_pylist()
+    return sum(map(bool, map(re.compile(pattern).fullmatch, sample))) > len(sample) / 2
 
 
 def time_column(source: Source, name: str, order: str | None) -> Times:
+    if not _holds_dates(source, name):
+        numbers = typed_column(source, name, (), asked=False)
+        if isinstance(numbers, np.ndarray):
+            return _complete(source, Times(_from_numbers(numbers, name), [name]))
+    return _dates(source, name, order)
+
+
+def _dates(source: Source, name: str, order: str | None) -> Times:
     cells = source.cells[name]
     if isinstance(cells.dtype, pd.PeriodDtype):
-        times = Times(pd.PeriodIndex(cells).to_timestamp(), [name])
+        values, order = pd.PeriodIndex(cells).to_timestamp(), None
     elif cells.dtype.kind == "M":
-        times = Times(pd.DatetimeIndex(cells), [name])
-    elif not _holds_dates(source, name) and isinstance(
-        numbers := typed_column(source, name, (), asked=False), np.ndarray
-    ):
-        times = Times(_from_numbers(numbers, name), [name])
+        values, order = pd.DatetimeIndex(cells), None
     else:
-        values, order = parse_dates(source, name, order)
-        times = Times(values, [name], order)
+        values, order = parse_dates(source.text(name), name, order)
+    return _complete(source, Times(values, [name], order))
+
+
+def _complete(source: Source, times: Times) -> Times:
     if times.values.hasnans:
-        raise source.bad_cell(name, times.values.isna(), "is not a date in the column's format", FIX)
+        raise source.bad_cell(times.columns[0], times.values.isna(), "is not a date in the column's format", FIX)
     return times
 
 
@@ -130,7 +140,7 @@ def _from_numbers(numbers: np.ndarray, name: str) -> pd.Index:
     """Dates if the numbers are 20240131, years, Unix time or spreadsheet days; otherwise the numbers."""
     low, high = np.nanquantile(numbers, [0.02, 0.98], method="nearest")  # a bad cell does not change the format
     whole = not (numbers % 1 > 0).any()
-    named = DATED.fullmatch(fold(name))
+    named = DATED_NAME.fullmatch(fold(name))
     digits = len(f"{low:.0f}")
     if whole and digits in DIGIT_FORMATS and (named or digits >= 8) and 1600 <= low / 10 ** (digits - 4) < 2200:
         codes, distinct = pd.factorize(numbers, use_na_sentinel=False)
@@ -145,7 +155,7 @@ def _from_numbers(numbers: np.ndarray, name: str) -> pd.Index:
         for per_second in (1, 1e3, 1e6, 1e9):
             if low / per_second > 1e8 and high / per_second < 5e9:
                 return pd.to_datetime(np.round(numbers * (1e6 / per_second)), unit="us", errors="coerce")
-        if low > (10_000 if DATE.fullmatch(fold(name)) else 30_000) and high < 60_000:
+        if low > (10_000 if DATE_NAME.fullmatch(fold(name)) else 30_000) and high < 60_000:
             return pd.to_datetime(np.round((numbers - 25_569) * 86_400), unit="s", errors="coerce")  # 25,569 is 1970
     return pd.Index(numbers.astype("int64") if whole and (np.abs(numbers) < 2**53).all() else numbers)
 
@@ -160,9 +170,9 @@ def _from_parts(source: Source, names: list[str]) -> Times | None:
     if layout is None:
         return None
     columns = [parts[part] for part in layout]
-    first, *others = (source.text(name).str.lower().str.removesuffix(".0") for name in columns)
-    codes, written = pd.factorize(first.str.cat(others, sep=" "))
-    dates = parse_days(pd.Series(written).str.replace(" ", LAYOUTS[layout], n=1), None, columns[0])[0][codes]
+    codes, written = factorize(pc.binary_join_element_wise(*map(source.text, columns), pa.scalar(" ", TEXT)))
+    written = pd.Series(written, dtype="str").str.replace(r"\.0\b", "", regex=True)
+    dates = parse_days(written.str.replace(" ", LAYOUTS[layout], n=1), None, columns[0])[0][codes]
     if dates.hasnans:
         raise source.bad_cell(columns[-1], dates.isna(), f"gives no date from {', '.join(columns)}", FIX)
     return _with_clock(source, Times(dates, columns), names)
@@ -196,9 +206,9 @@ def _clocks(source: Source, name: str, dates: pd.DatetimeIndex) -> pd.TimedeltaI
     if not (named or (CLOCK_NAME.search(fold(name)) and dates.has_duplicates)):
         return None
     if _mostly(source, name, f"(?i)(?:0 days )?{CLOCK}") and not _mostly(source, name, r"\d+\.\d+"):
-        return parse_clocks(source.text(name).str.removeprefix("0 days "))
+        return parse_clocks(pc.replace_substring(source.text(name), "0 days ", ""))
     if named and dates.has_duplicates and _mostly(source, name, r"\d{3,6}"):  # 930 or 093000
         text = source.text(name)
-        text = text.str.zfill(6) if text.str.len().max() > 4 else text.str.zfill(4) + "00"
-        return parse_clocks(text.str[:2] + ":" + text.str[2:4] + ":" + text.str[4:])
+        text = pc.utf8_lpad(text, 6 if pc.max(pc.utf8_length(text)).as_py() > 4 else 4, "0")
+        return parse_clocks(pc.replace_substring_regex(pc.utf8_rpad(text, 6, "0"), "^(..)(..)", r"\1:\2:"))
     return None
