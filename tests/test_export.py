@@ -12,10 +12,10 @@ from lstmlab.cells import CELLS
 from lstmlab.cli.main import main
 from lstmlab.errors import UserError
 
-onnxruntime = pytest.importorskip("onnxruntime")
+onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
 
-from lstmlab.runs.export import convert, export  # noqa: E402
-from lstmlab.runs.export_graphs import Graph  # noqa: E402
+from lstmlab.runs.export.graphs import Graph  # noqa: E402
+from lstmlab.runs.export.writing import convert, export  # noqa: E402
 
 RANDOM = np.random.default_rng(0)
 
@@ -112,15 +112,24 @@ def test_forecaster_of_several_series_with_known_inputs(tmp_path):
 
 
 def test_recursive_forecaster_of_growing_monthly_values(tmp_path):
-    months = pd.date_range("2000-01-31", periods=122, freq="ME")
+    months = pd.date_range("2000-01-31", periods=125, freq="ME")
     values = np.exp(np.arange(120) / 30 + np.sin(np.arange(120) * np.pi / 6) / 4 + RANDOM.normal(0, 0.03, 120))
     table = pd.DataFrame({"month": months[:120], "y": values})
     table.to_csv(tmp_path / "a.csv", index=False)
     flags = "--data.file", tmp_path / "a.csv", "--data.reading", "{target: y}", "--model.net.strategy", "recursive"
-    model = Exported(tmp_path, "forecast --data.horizon 2 --data.window 24 --trainer.max_epochs 2", *flags)
+    model = Exported(tmp_path, "forecast --data.horizon 5 --data.window 24 --trainer.max_epochs 2", *flags)
     assert model.metadata["time_unit"] == "months"
-    time = months[-26:].to_numpy().astype("M8[M]").astype(np.int64)
+    time = months[-29:].to_numpy().astype("M8[M]").astype(np.int64)
     assert_forecasts_alike(model, table, past=values[None, -24:, None], time=time[None])
+    assert [node.op_type for node in onnx.load(tmp_path / "model.onnx").graph.node].count("Scan") == 2
+
+
+def test_a_language_model_goes_on_from_its_state(tmp_path):
+    model = Exported(tmp_path, "lstm_text --config smoke --model.net.hidden_size 4 --model.net.num_layers 2")
+    tokens = RANDOM.integers(len(model.metadata["vocabulary"]), size=(3, 10))
+    _, state = model(tokens=tokens[:, :9], state=np.zeros((3, 2, 2, 4), np.float32))
+    logits, _ = model(tokens=tokens[:, 9:], state=state)
+    np.testing.assert_allclose(logits[:, 0], model.run.model.net(torch.tensor(tokens.T))[0][-1].detach(), atol=1e-5)
 
 
 OWN_DATA = """
@@ -143,7 +152,7 @@ def test_a_classifier_of_the_users_own_data_takes_its_shapes_from_a_batch(comman
 
 def test_a_file_that_answers_differently_is_not_written(tmp_path, monkeypatch):
     noisy = Graph(nn.Identity(), lambda x: [x + torch.randn_like(x)], {"x": torch.ones(2, 3)}, ["y"], {})
-    monkeypatch.setattr("lstmlab.runs.export.graph_of", lambda run: noisy)
+    monkeypatch.setattr("lstmlab.runs.export.writing.graph_of", lambda run: noisy)
     with pytest.raises(UserError, match="nothing was written"):
         export(None, tmp_path / "model.onnx")
     assert not any(tmp_path.iterdir())
@@ -156,9 +165,9 @@ def test_a_network_that_cannot_be_exported_gets_a_message():
 
 def test_mistakes_are_named_and_overwrite_nothing(tmp_path, capsys, monkeypatch):
     run = str(tmp_path)
-    assert main(["train", "lstm_text", "--config", "smoke", "--model.net.hidden_size", "4", "--out", run]) == 0
+    assert main(["train", "lstm_order", "--config", "smoke", "--out", run]) == 0
     assert main(["export", run]) == 2
-    assert "forecasters and classifiers" in capsys.readouterr().err
+    assert "forecasters, classifiers and language models" in capsys.readouterr().err
     assert main(["export", run, "--output", str(tmp_path / "config.yaml")]) == 2
     assert "ends in .onnx" in capsys.readouterr().err
     monkeypatch.setitem(sys.modules, "onnxscript", None)

@@ -1,4 +1,4 @@
-"""Write a forecaster or classifier as an ONNX file, which runs without lstmlab or PyTorch."""
+"""Write a forecaster, classifier or language model as an ONNX file, which runs without lstmlab or PyTorch."""
 
 from argparse import ArgumentParser, Namespace
 from importlib.util import find_spec
@@ -23,7 +23,7 @@ def run(args: Namespace) -> None:
     if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if not find_spec(name)]:
         raise UserError(f"Exporting needs {', '.join(missing)}. In lstmlab's folder, run: pip install '.[onnx]'")
     with heavy_imports():
-        from lstmlab.runs.export import export
+        from lstmlab.runs.export.writing import export
         from lstmlab.runs.loading import load
 
     default = args.folder.with_suffix(".onnx") if args.folder.is_file() else args.folder / "model.onnx"

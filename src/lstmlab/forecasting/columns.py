@@ -1,18 +1,23 @@
 """Which columns a forecaster reads, and how they become numbers."""
 
+import math
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor
 
 from lstmlab.errors import UserError
 from lstmlab.forecasting.grid import Grid
 from lstmlab.tables import Calendar
-from lstmlab.tables.calendar import DAY, WEEK, YEAR, month_parts, ticks
+from lstmlab.tables.calendar import DAY, SECOND, WEEK, YEAR, month_parts, ticks
 
 MAX_CATEGORIES = 16  # the commonest get a column each
 RECENT_ROWS = 100_000  # seasons and the effects of the calendar are estimated from this many of the newest rows
 CYCLES = {"day": (DAY, 4), "week": (WEEK, 6), "year": (YEAR, 4)}  # each one's length and most harmonics
+TimeUnit = Literal["seconds", "months"]
 
 
 @dataclass
@@ -52,17 +57,29 @@ class Columns:
         return np.stack(columns, axis=1, dtype=float) if columns else np.zeros((len(grid.rows), 0))
 
     def calendar(self, times: pd.Index, calendar: Calendar) -> np.ndarray:
-        """[rows, 2 * harmonics]: where each time lies in its day, week and year."""
-        waves = np.empty((len(times), 2 * sum(self.harmonics.values())), np.float32)
-        column = 0
-        for cycle, count in self.harmonics.items():
-            at = ticks(times, local=True)
-            by_month = calendar.kind == "month" and len(calendar.slots) == 1
-            phase = month_parts(at)[0] / 12 if by_month else at / CYCLES[cycle][0]
-            angle = (2 * np.pi * (phase % 1)).astype(np.float32)[:, None] * np.arange(1, count + 1, dtype=np.float32)
-            waves[:, column : column + 2 * count] = np.hstack([np.sin(angle), np.cos(angle)])
-            column += 2 * count
-        return waves
+        """The `waves` of each time."""
+        if not self.harmonics:
+            return np.zeros((len(times), 0), np.float32)
+        at, unit = ticks(times, local=True), time_unit(calendar)
+        return self.waves(torch.from_numpy(month_parts(at)[0] if unit == "months" else at / SECOND), unit).numpy()
+
+    def waves(self, time: Tensor, unit: TimeUnit) -> Tensor:
+        """[..., 2 * harmonics]: where each local time since 1970 lies in its cycles, as sines and cosines."""
+        lengths = [12 if unit == "months" else CYCLES[cycle][0] / SECOND for cycle in self.harmonics]
+        waves = [
+            (2 * math.pi * harmonic * np.eye(len(lengths))[cycle], lead)
+            for cycle, count in enumerate(self.harmonics.values())
+            for lead in (0, math.pi / 2)
+            for harmonic in range(1, count + 1)
+        ]
+        rates, leads = (torch.tensor(np.array(part, np.float32)) for part in zip(*waves, strict=True))
+        turns = time[..., None].double() / torch.tensor(lengths, dtype=torch.float64)
+        return torch.nn.functional.linear((turns - turns.floor()).float(), rates, leads).sin_()
+
+
+def time_unit(calendar: Calendar) -> TimeUnit:
+    """Months differ in length, so monthly rows are placed in the year by their number."""
+    return "months" if calendar.kind == "month" and len(calendar.slots) == 1 else "seconds"
 
 
 def _harmonics(calendar: Calendar, times: pd.Index) -> dict[str, int]:

@@ -64,7 +64,7 @@ class Forecaster(nn.Module):
         self.register_buffer("noise_floor", torch.tensor(noise_floor))
 
     def forward(
-        self, past: Tensor, known: Tensor, calendar: Tensor, series: Tensor, age: Tensor | None = None
+        self, past: Tensor, known: Tensor, calendar: Tensor, series: Tensor | None = None, age: Tensor | None = None
     ) -> Tensor:
         """[B, 4, horizon, targets]: the forecast, the interval's lower and upper ends, and the linear path alone.
 
@@ -73,6 +73,7 @@ class Forecaster(nn.Module):
             known: [B, window + horizon, known], float64.
             calendar: [B, window + horizon, waves], from `Columns.calendar`.
             series: [B], each window's place among the series that were trained on, or -1 for a new one.
+                Leave it out for a model of one series.
             age: [B], the rows that each series has, if some have fewer than the window.
         """
         centre, scale = self.scaling.units(past, series)

@@ -34,9 +34,11 @@ class Scaling:
             for values in (centre, scale, power, shift, floor, known_centre, known_scale)
         )
         self.plain, self.logged, self.nonnegative = powers == 1, powers == 0, torch.tensor(nonnegative)
-        self.power = torch.where(self.logged, 1, powers)
+        self.power, self.all_plain = torch.where(self.logged, 1, powers), set(power) == {1}
 
     def transform(self, values: Tensor) -> Tensor:
+        if self.all_plain:
+            return values
         ratio = (values + self.shift) / self.floor
         above = ratio.clamp(min=1)
         bent = torch.where(self.logged, above.log(), (above**self.power - 1) / self.power)
@@ -46,8 +48,10 @@ class Scaling:
         """The centre and scale of series that were trained on, each [B, 1, columns]."""
         return self.centre[series, None], self.scale[series, None]
 
-    def units(self, past: Tensor, series: Tensor) -> tuple[Tensor, Tensor]:
-        """The same, but a new series, numbered -1, takes them from its window."""
+    def units(self, past: Tensor, series: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The same, but a new series, numbered -1, takes them from its window. None stands for the only series."""
+        if series is None:
+            return self.centre, self.scale
         centre, scale = self.stored(series.clamp(min=0))
         values, new = self.transform(past), (series < 0)[:, None, None]
         values = torch.where(values.isnan(), values[:, -1:], values)
@@ -60,16 +64,17 @@ class Scaling:
         return _without_blanks((self.transform(past) - centre) / scale)
 
     def encode_known(self, known: Tensor) -> Tensor:
-        return _without_blanks((known - self.known_centre) / self.known_scale)
+        return _without_blanks((known - self.known_centre) / self.known_scale) if known.shape[-1] else known.float()
 
     def decode(self, forecast: Tensor, centre: Tensor, scale: Tensor, past: Tensor) -> Tensor:
         """[B, horizon, targets] in the user's units. The targets are the first columns."""
         count = forecast.shape[-1]
-        values, power = forecast.double() * scale[..., :count] + centre[..., :count], self.power[:count]
-        above = values.clamp(min=0)
-        ratio = torch.where(self.logged[:count], above.clamp(max=300).exp(), (above * power + 1) ** (1 / power))
-        unbent = (ratio + values.clamp(max=0)) * self.floor[:count] - self.shift[:count]
-        values = torch.where(self.plain[:count], values, unbent)
+        values = forecast.double() * scale[..., :count] + centre[..., :count]
+        if not self.all_plain:
+            above, power = values.clamp(min=0), self.power[:count]
+            ratio = torch.where(self.logged[:count], above.clamp(max=300).exp(), (above * power + 1) ** (1 / power))
+            unbent = (ratio + values.clamp(max=0)) * self.floor[:count] - self.shift[:count]
+            values = torch.where(self.plain[:count], values, unbent)
         stops = self.nonnegative[:count] & ~(past[..., :count] < 0).any(1, keepdim=True)
         return torch.where(stops, values.clamp(min=0), values)
 

@@ -60,7 +60,7 @@ class Forecasting(Task):
         if stage == "fit":
             self.net.linear.load_state_dict(data.plan.linear_path("training"))
         else:
-            self._require_concluded()
+            self.require_concluded()
 
     def loss(self, batch: Windows) -> Tensor:
         return _errors(self.net, batch).mean()
@@ -102,10 +102,10 @@ class Forecasting(Task):
 
     def predict(self, table: SeriesTable) -> pd.DataFrame:
         """The horizon after each series' last target, with its 90% interval."""
-        self._require_concluded()
+        self.require_concluded()
         return self.outlook(table)
 
-    def _require_concluded(self) -> None:
+    def require_concluded(self) -> None:
         if not self.concluded:
             raise UserError("These weights are from before the end of training. Finish the run with `lstmlab resume`.")
 

@@ -1,14 +1,12 @@
 """A forecaster with the inputs that its users have: values in their own units, and times."""
 
-import math
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from lstmlab.errors import UserError
-from lstmlab.forecasting.columns import CYCLES
-from lstmlab.tables.calendar import SECOND, Calendar
+from lstmlab.forecasting.columns import time_unit
+from lstmlab.tables import Calendar
 from lstmlab.tasks.forecasting import Forecasting
 
 
@@ -17,20 +15,10 @@ class ServedForecaster(nn.Module):
 
     def __init__(self, task: Forecasting, facts: dict[str, Any]) -> None:
         super().__init__()
-        if not task.concluded:
-            raise UserError("These weights are from before the end of training. Finish the run with `lstmlab resume`.")
-        self.net, sizes = task.delivered, task.delivered.sizes
-        calendar = Calendar(**facts["reading"]["calendar"])
-        self.by_month = calendar.kind == "month" and len(calendar.slots) == 1
-        # The waves of `Columns.calendar`: for each cycle its sines, then its cosines.
-        waves = [
-            (harmonic / (12 if self.by_month else CYCLES[cycle][0] / SECOND), quarter / 4)
-            for cycle, count in facts["encoding"]["harmonics"].items()
-            for quarter in (0, 1)
-            for harmonic in range(1, count + 1)
-        ]
-        self.frequency, self.phase = torch.tensor(waves, dtype=torch.float64).view(-1, 2).T.contiguous()
-        used = {"past": True, "known": sizes["known"], "time": waves, "series": facts["reading"]["id"]}
+        task.require_concluded()
+        self.net, self.columns, sizes = task.delivered, task.outlook.columns, task.delivered.sizes
+        self.time_unit = time_unit(Calendar(**facts["reading"]["calendar"]))
+        used = {"past": True, "known": sizes["known"], "time": sizes["waves"], "series": facts["reading"]["id"]}
         self.names = [name for name, is_used in used.items() if is_used]
 
     def examples(self, batch: int) -> dict[str, Tensor]:
@@ -50,9 +38,5 @@ class ServedForecaster(nn.Module):
         given = dict(zip(self.names, inputs, strict=True))
         past = given["past"]
         nothing = past.new_zeros(past.shape[0], self.net.window + self.net.horizon, 0)
-        calendar = nothing.float()
-        if "time" in given:
-            turns = given["time"][..., None].double() * self.frequency + self.phase
-            calendar = (2 * math.pi * (turns - turns.floor()).float()).sin()
-        series = given.get("series", past.new_zeros(past.shape[0], dtype=torch.long))
-        return self.net(past, given.get("known", nothing), calendar, series).unbind(1)[:3]
+        calendar = self.columns.waves(given["time"], self.time_unit) if "time" in given else nothing.float()
+        return self.net(past, given.get("known", nothing), calendar, given.get("series")).unbind(1)[:3]

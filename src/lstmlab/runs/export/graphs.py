@@ -7,10 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from lstmlab.errors import UserError
-from lstmlab.runs.export_forecast import ServedForecaster
+from lstmlab.networks.language import NextToken
+from lstmlab.runs.export.forecaster import ServedForecaster
 from lstmlab.runs.loading import Run
 from lstmlab.tasks.classification import Classification
 from lstmlab.tasks.forecasting import Forecasting
+from lstmlab.tasks.language import LanguageModel
 from lstmlab.tasks.next_step import NextStep
 
 _BATCH, _STEPS = 2, 7  # of the examples; the exporter would take a size of 1 to be fixed
@@ -20,7 +22,8 @@ class Graph(nn.Module):
     """A network with named inputs and outputs.
 
     Args:
-        call: Takes the inputs in their order, and returns the outputs.
+        call: Takes the inputs in their order, and returns the outputs. Not `net` itself: the exporter cannot trace a
+            loop in a module that has two names.
         inputs: An example of each. The first dimension is the batch.
         any_length: The inputs whose second dimension is free too.
     """
@@ -51,9 +54,12 @@ def graph_of(run: Run) -> Graph:
             return _next_step(run.model)
         if isinstance(run.model, Forecasting):
             return _forecaster(run.model, run.facts)
+        if isinstance(run.model, LanguageModel) and isinstance(run.model.net, NextToken):
+            return _language_model(run.model.net, run.model.vocabulary)
     raise UserError(
-        f"lstmlab exports forecasters and classifiers, and this run is a {type(run.model).__name__}. For any other "
-        "network call torch.onnx.export on lstmlab.load(RUN).model; its Recurrent layers become ONNX loops there too."
+        f"lstmlab exports forecasters, classifiers and language models, and this run is a {type(run.model).__name__}. "
+        "For any other network call torch.onnx.export on lstmlab.load(RUN).model; its Recurrent layers become "
+        "ONNX loops there too."
     )
 
 
@@ -88,10 +94,24 @@ def _forecaster(task: Forecasting, facts: dict[str, Any]) -> Graph:
         "targets": reading["target"],
         "columns": _spelled_out(reading["target"] + reading["inputs"], categories),
         "known": _spelled_out(reading["known"], categories),
-        "time_unit": "months" if served.by_month else "seconds",
+        "time_unit": served.time_unit,
         "series": facts["ids"] if reading["id"] else [],
     }
-    return Graph(served, served, served.examples(_BATCH), ["forecast", "lower", "upper"], metadata)
+    return Graph(served, served.forward, served.examples(_BATCH), ["forecast", "lower", "upper"], metadata)
+
+
+def _language_model(net: NextToken, vocabulary: list[str]) -> Graph:
+    def call(tokens: Tensor, state: Tensor) -> list[Tensor]:
+        logits, final = net(tokens.T, state.permute(1, 2, 0, 3).unbind())
+        return [
+            logits.transpose(0, 1),
+            torch.stack([final] if isinstance(final, Tensor) else final).permute(2, 0, 1, 3),
+        ]
+
+    layers = net.recurrent
+    state = torch.zeros(_BATCH, len(layers.cell.states), layers.num_layers, layers.hidden_size)
+    inputs = {"tokens": torch.randint(len(vocabulary), (_BATCH, _STEPS)), "state": state}
+    return Graph(net, call, inputs, ["logits", "next_state"], {"vocabulary": vocabulary}, ["tokens"])
 
 
 def _spelled_out(names: list[str], categories: dict[str, list[str]]) -> list[str]:

@@ -12,7 +12,7 @@ import torch
 
 from lstmlab.errors import UserError
 from lstmlab.files import replacing
-from lstmlab.runs.export_graphs import Graph, graph_of
+from lstmlab.runs.export.graphs import Graph, graph_of
 from lstmlab.runs.loading import Run
 
 _OPSET = 20
