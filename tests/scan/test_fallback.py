@@ -61,6 +61,13 @@ class Viewing(Cell):
         return {"h": w.h(x) + s.h[...]}
 
 
+class Hooking(Cell):
+    def step(self, w, x, s):
+        if s.h.requires_grad:
+            s.h.register_hook(torch.tanh)
+        return {"h": w.h(x, s.h)}
+
+
 class Unpacking(Cell):
     def step(self, w, x, s):
         (width,) = w["p"].shape
@@ -84,6 +91,7 @@ def nothing_said_yet(monkeypatch):
         (Logging, torch.float32, "changes something outside"),
         (Averaging, torch.float32, "batch size"),
         (Viewing, torch.float32, "alias"),
+        (Hooking, torch.float32, "hook"),
         (Unpacking, torch.float32, "tracing its step failed"),
         ("lstm", torch.float64, "float64"),
     ],

@@ -117,6 +117,7 @@ def test_each_operation(device, name):
         pytest.param(lambda w, x, h: w.h(torch.cat([x, h], dim=1)).tanh(), id="operands joined by hand"),
         pytest.param(lambda w, x, h: w.u(w.u(h + x).tanh()).tanh(), id="one matrix twice"),
         pytest.param(lambda w, x, h: x * w.g(x, h).sigmoid() + 0.5 * h, id="the input unit by unit"),
+        pytest.param(lambda w, x, h: w.h(x) * (torch.full_like(h, 41) / 41).floor(), id="an exact quotient"),
         pytest.param(lambda w, x, h: w["decay"] * h + x, id="no product"),
         pytest.param(lambda w, x, h: w.h(x, ReversedGradient.apply(h)).tanh(), id="a derivative of the user's own"),
     ],

@@ -68,10 +68,10 @@ def fused_scan(
     decline: Callable[[Step, str], None],
 ) -> Scanned:
     """As `reference_scan`. `decline` is told the cause if the backward pass has to fall back on that loop."""
-    ordered = [weights[name] for name in kernels.program.weight_names]
+    ordered = list(map(weights.__getitem__, kernels.program.weight_names))
     if torch.is_grad_enabled():
         tensors = [*inputs.values(), *states, *ordered]
-        if any(tensor.requires_grad for tensor in tensors):
+        if torch._C._any_requires_grad(*tensors):
             results = _Scan.apply(_Call(kernels, step, reverse, decline), *tensors)
             return results[: len(step.outputs)], results[len(step.outputs) :]
     return kernels.forward(list(inputs.values()), states, ordered, reverse, record=False)[:2]

@@ -22,6 +22,11 @@ def _clamp(a: Node, min: Node | float | None = None, max: Node | float | None = 
     return a if max is None else where(a > max, max, a)
 
 
+def _divide(a: Node, b: Node | float) -> Node:
+    """Only a power of two has an exact reciprocal: 41 * (1 / 41) is not 1, which `floor` and `==` would notice."""
+    return a / b if isinstance(b, Node) or math.frexp(b)[0] == 0.5 else Node("div", a, b)
+
+
 def _polynomial(a: Node, coefficients: Sequence[float]) -> Node:
     first, *rest = coefficients
     return _polynomial(a, rest) * a + first if rest else as_node(first)
@@ -110,7 +115,7 @@ LOWERINGS: dict[str, Callable[..., Node]] = {
     "sub": lambda a, b, alpha=1: a - b * alpha,
     "rsub": lambda a, b, alpha=1: b - a * alpha,
     "mul": lambda a, b: a * b,
-    "div": lambda a, b: a / b,
+    "div": _divide,
     "neg": lambda a: a * -1,
     "pow": _power,
     "reciprocal": lambda a: _power(a, -1),

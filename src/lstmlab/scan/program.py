@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lstmlab.scan.arithmetic import COSTLY, OPERATORS, Node, in_order
 
@@ -57,9 +57,23 @@ class Program:
         return [node for product in self.products for node in product.maps]
 
     @cached_property
-    def weight_names(self) -> list[str]:
+    def weights(self) -> list[Node]:
         """The matrices, then the vectors. A matrix that the step applies twice is listed twice."""
-        return [node.label for node in self.maps + self.vectors]
+        return self.maps + self.vectors
+
+    @cached_property
+    def weight_names(self) -> list[str]:
+        return [node.label for node in self.weights]
+
+    @cached_property
+    def updates(self) -> list[tuple[Node, Node]]:
+        """Each new state beside the state that it replaces."""
+        return list(zip(self.new_states, self.states, strict=True))
+
+    @cached_property
+    def parts(self) -> list[tuple[Product, int, Operand]]:
+        """Every operand of every product, with its place among that product's."""
+        return [(product, *placed) for product in self.products for placed in enumerate(product.operands)]
 
     @cached_property
     def rounds(self) -> list[list[Product]]:
@@ -68,12 +82,12 @@ class Program:
 
     @cached_property
     def computed_operands(self) -> list[Node]:
-        return list(dict.fromkeys(o.node for product in self.products for o in product.operands if o.computed))
+        return list(dict.fromkeys(operand.node for *_, operand in self.parts if operand.computed))
 
     @cached_property
     def multiplied(self) -> set[Node]:
         """The operands to which a product returns a gradient."""
-        return {operand.node for product in self.products for operand in product.operands if operand.tracked}
+        return {operand.node for *_, operand in self.parts if operand.tracked}
 
     @cached_property
     def forward(self) -> list[Node]:
@@ -97,13 +111,16 @@ class Program:
     @cached_property
     def needs_tape(self) -> bool:
         """False if the backward pass reads no state and no saved value, as for a running sum."""
-        read = {*in_order(self.gradients.values()), *(o.node for product in self.products for o in product.operands)}
+        read = {*in_order(self.gradients.values()), *(operand.node for *_, operand in self.parts)}
         return not read.isdisjoint([*self.states, *self.saved, *self.new_states])
+
+    def width_of(self, node: Node, inputs: Any, width: Any) -> Any:
+        return inputs if node is self.inputs[0] else width
 
     def weight_shapes(self, inputs: int, width: int) -> dict[str, tuple[int, ...]]:
         shapes: dict[str, tuple[int, ...]] = {node.label: (width,) for node in self.vectors}
         for product in self.products:
-            rows = sum(inputs if operand.node is self.inputs[0] else width for operand in product.operands)
+            rows = sum(self.width_of(operand.node, inputs, width) for operand in product.operands)
             shapes |= {node.label: (rows, width) for node in product.maps}
         return shapes
 
@@ -133,7 +150,7 @@ class Program:
             name(node)
         for index, node in enumerate(self.outputs):
             lines.append(f"output{index} = {name(node)}")
-        for state, node in zip(self.states, self.new_states, strict=True):
+        for node, state in self.updates:
             lines.append(f"{state.label} = {name(node)}")
         lines.append("# backward; the products add their share to the gradients of their operands")
         for node, leaf in self.d_operands.items():

@@ -15,6 +15,7 @@ import numpy as np
 from lstmlab.cells.contract import Cell
 
 LIBRARIES = {"torch", "numpy", *sys.stdlib_module_names}  # their code is taken to stay as it is
+ATTRIBUTE_USES = {"LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "LOAD_CONST"}  # a constant may go to getattr
 
 Read = Callable[[], object]
 
@@ -62,11 +63,9 @@ class Surroundings:
         elif isinstance(thing, FunctionType):
             if str(thing.__module__).partition(".")[0] in LIBRARIES:
                 return
-            for instruction in _instructions(thing.__code__):
-                if instruction.opname == "LOAD_GLOBAL":
-                    yield partial(thing.__globals__.get, instruction.argval)
-                elif isinstance(instruction.argval, str) and "FAST" not in instruction.opname:  # not a local variable
-                    self._names.add(instruction.argval)
+            named = {(i.opname, i.argval) for i in _instructions(thing.__code__) if isinstance(i.argval, str)}
+            self._names.update(name for use, name in named if use in ATTRIBUTE_USES)
+            yield from (partial(thing.__globals__.get, name) for use, name in named if use == "LOAD_GLOBAL")
             yield partial(getattr, thing, "__code__")  # a notebook's autoreload replaces it
             yield from (partial(getattr, cell, "cell_contents") for cell in thing.__closure__ or ())
         elif isinstance(thing, type):

@@ -40,6 +40,8 @@ def _trace(step: Step, input_widths: dict[str, int], weight_names: tuple[str, ..
     d_operands = [recorder.leaf("seed", f"d_operand{index}") for index in range(len(w._computed))]
     total = _Seed.apply([*d_outputs, *d_new_states, *d_operands], *outputs, *new_states, *w._computed.values())
     leaves = [*w._maps, *states, *inputs.values(), *w._vectors.values()]
+    if any(leaf._backward_hooks for leaf in leaves):
+        raise Unsupported("its step puts a hook on one of its arguments")
     with recorder:
         found = torch.autograd.grad(total, leaves, allow_unused=True) if total.requires_grad else [None] * len(leaves)
 

@@ -97,11 +97,7 @@ class Backward(Pass):
 
     def _step(self, t: Int, maps: Rows, sums: Rows) -> None:
         program, layout, now, after = self.program, self.layout, self.taped(t), self.taped(t + 1)
-        known = {
-            node: after[state]
-            for node, state in zip(program.new_states, program.states, strict=True)
-            if node.op != "constant"
-        }
+        known = {node: after[state] for node, state in program.updates if node.op != "constant"}
         known |= now | self.given(t)
         known |= {leaf: array.at(t, self.first) for leaf, array in self.d_outputs.items()}
         known |= {leaf: self.carry[state] for leaf, state in zip(program.d_new_states, program.states, strict=True)}

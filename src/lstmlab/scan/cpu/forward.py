@@ -55,7 +55,7 @@ class Forward(Pass):
                 unsaved = [node for node in unsaved if node not in due]
             self._apply(products, now, maps, self.rows, t)
         wanted = [(node, now[node]) for node in unsaved]
-        wanted += [(node, after[state]) for node, state in zip(program.new_states, program.states, strict=True)]
+        wanted += [(node, after[state]) for node, state in program.updates]
         wanted += [(node, self.outputs[index].at(t, self.first)) for index, node in enumerate(program.outputs)]
         self.compute(known, wanted)
 

@@ -4,7 +4,7 @@ import math
 from array import array
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -28,7 +28,7 @@ class Plan(NamedTuple):
     sizes: Sizes
     scratch: int
     tape: int
-    packers: int  # threads for the kernels that only move weights
+    launches: list[tuple[Any, int]]  # each kernel, and its number of threads
 
 
 class CpuKernels:
@@ -38,6 +38,7 @@ class CpuKernels:
         self.program, self.target = program, build.host_target()
         self.engine = build.load(self.target, program)
         self.kernels = {name: Kernel(self.engine.get_function_address(name)) for name in build.KERNELS}
+        self.without_gradient = [index for index, node in enumerate(program.weights) if node not in program.gradients]
 
     def source(self) -> str:
         return build.llvm_source(self.target, self.program)
@@ -53,9 +54,7 @@ class CpuKernels:
         final = [x.new_empty(batch, width) for _ in states]
         tape = Tape([memory.tape(plan.tape)] if record else [], note=(width, threads))  # these fix its layout
         table, _alive = _table(plan, tape, weights, [*inputs, *states, *outputs, *final], reverse)
-        if plan.sizes.packed:
-            launch(self.kernels["forward_pack"], table, plan.packers)
-        launch(self.kernels["forward_scan"], table, plan.sizes.jobs)
+        launch(table, *plan.launches)
         return outputs, final, tape
 
     def backward(
@@ -77,17 +76,14 @@ class CpuKernels:
         d_states = [
             x.new_empty(batch, width) if wants else None for wants in wanted[len(inputs) :][: len(program.states)]
         ]
-        d_weights = [
-            torch.empty_like(weight, memory_format=torch.contiguous_format) if node in program.gradients else None
-            for node, weight in zip(program.maps + program.vectors, weights, strict=True)
-        ]
         zeros = memory.zeros(width)
         seeds = [zeros if gradient is None else gradient for gradient in d_results]
-        table, _alive = _table(plan, tape, weights, [*inputs, *seeds, *d_inputs, *d_states], reverse)
-        table.extend([0 if gradient is None else gradient.data_ptr() for gradient in d_weights])
-        launch(self.kernels["backward_pack"], table, plan.packers)
-        launch(self.kernels["backward_scan"], table, plan.sizes.jobs)
-        launch(self.kernels["backward_total"], table, plan.packers)
+        table, alive = _table(plan, tape, weights, [*inputs, *seeds, *d_inputs, *d_states], reverse)
+        d_weights: list[Any] = list(map(torch.empty_like, alive[: len(weights)]))
+        table.extend(map(Tensor.data_ptr, d_weights))
+        launch(table, *plan.launches)
+        for index in self.without_gradient:
+            d_weights[index] = None
         return [*d_inputs, *d_states, *d_weights]
 
 
@@ -108,7 +104,12 @@ def _plan(
     layout = Layout(program, sizes, kernels.target.lanes, backward)
     scratch = layout.shared.size + sizes.jobs * layout.private.size
     tape = (blocks if record else sizes.jobs) * layout.tape_block
-    return Plan(sizes, scratch, tape, min(sizes.jobs, 1 + weights // WEIGHTS_FOR_A_THREAD))
+    movers = min(sizes.jobs, 1 + weights // WEIGHTS_FOR_A_THREAD)  # for the kernels that only move weights
+    if backward:
+        launches = {"backward_pack": movers, "backward_scan": sizes.jobs, "backward_total": movers}
+    else:
+        launches = ({"forward_pack": movers} if packed else {}) | {"forward_scan": sizes.jobs}
+    return Plan(sizes, scratch, tape, [(kernels.kernels[name], count) for name, count in launches.items()])
 
 
 def _divide_up(total: int, parts: int) -> int:
@@ -118,8 +119,8 @@ def _divide_up(total: int, parts: int) -> int:
 def _table(
     plan: Plan, tape: Tape, weights: Sequence[Tensor], arrays: Sequence[Tensor | None], reverse: bool
 ) -> tuple[array, list[Tensor]]:
-    """The kernels' argument, and the tensors that must live while it is in use."""
-    alive = [weight.contiguous() for weight in weights]
+    """The kernels' argument, and the tensors that must live while it is in use: first the weights, contiguous."""
+    alive = list(map(Tensor.contiguous, weights))
     if tape.tensors:
         entries = [0, 0, *plan.sizes, memory.scratch(plan.scratch), tape.tensors[0].data_ptr()]
     else:  # one step's worth of scratch serves as the tape

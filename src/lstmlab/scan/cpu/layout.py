@@ -37,7 +37,7 @@ class Layout:
     """The scratch buffer is `shared`, then one `private` part for each job. The tape outlives the forward pass."""
 
     def __init__(self, program: Program, sizes: Sizes, lanes: int, backward: bool) -> None:
-        self.sizes, self.lanes = sizes, lanes
+        self.program, self.sizes, self.lanes = program, sizes, lanes
         self.padded = padded = self.pad(sizes.width)
         self.shared, self.private = shared, private = Space(), Space()
         chunk_rows = sizes.chunk * sizes.block
@@ -59,19 +59,18 @@ class Layout:
         self.maps_row = self.spread(row.size)
         self.maps = private.take(chunk_rows * self.maps_row + lanes)  # the last map is read in whole vectors
 
-        read = {operand.node for product in program.products for operand in product.operands}
+        read = {operand.node for *_, operand in program.parts}
         self.input_row = {node: self.spread(self.width_of(node)) for node in program.inputs if node in read}
         self.gathered = {node: private.take(chunk_rows * size) for node, size in self.input_row.items()}
 
         self.packed, self.strip, self.d_matrix = {}, {}, {}  # by product and place among its operands
-        for product in program.products:
-            for place, operand in enumerate(product.operands):
-                depth, columns = self.width_of(operand.node), self.columns[product]
-                if backward:
-                    self.d_matrix[product, place] = private.take(depth * self.spread(columns))
-                    depth, columns = columns, depth
-                self.strip[product, place] = (depth | 1) * lanes
-                self.packed[product, place] = shared.take(self.strips(columns) * self.strip[product, place])
+        for product, place, operand in program.parts:
+            depth, columns = self.width_of(operand.node), self.columns[product]
+            if backward:
+                self.d_matrix[product, place] = private.take(depth * self.spread(columns))
+                depth, columns = columns, depth
+            self.strip[product, place] = (depth | 1) * lanes
+            self.packed[product, place] = shared.take(self.strips(columns) * self.strip[product, place])
 
         if backward:
             self.carry = {node: private.take(sizes.block * padded) for node in [*program.states, *program.d_operands]}
@@ -82,7 +81,7 @@ class Layout:
             self.d_vectors_chunk, self.d_vectors = private.take(self.d_vectors_size), private.take(self.d_vectors_size)
 
     def width_of(self, node: Node) -> Any:
-        return self.sizes.inputs if (node.op, node.label) == ("input", "x") else self.sizes.width
+        return self.program.width_of(node, self.sizes.inputs, self.sizes.width)
 
     def strips(self, columns: Any) -> Any:
         return (columns + (self.lanes - 1)) // self.lanes

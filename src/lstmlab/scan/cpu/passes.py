@@ -58,7 +58,7 @@ class Pass:
         self.sizes = Sizes(*(self.read() for _ in Sizes._fields))
         self.layout = Layout(program, self.sizes, code.lanes, self.backward)
         self.scratch, self.tapes = self.read(Pointer), self.read(Pointer)
-        self.weights = {node: self.read(Pointer) for node in program.maps + program.vectors}
+        self.weights = {node: self.read(Pointer) for node in program.weights}
         self.inputs = self.read_arrays(program.inputs)
 
     def read(self, kind: type[Int | Pointer] = Int) -> Any:

@@ -13,19 +13,21 @@ Kernel = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _FIRST_PROCESS = os.getpid()
 
 
-def launch(kernel: Any, table: array, threads: int) -> None:
-    """Fills in the table's first two entries, the job counter and OpenMP's entry, and runs the kernel on it."""
+def launch(table: array, *kernels: tuple[Any, int]) -> None:
+    """Runs each kernel on its number of threads. The table starts with the job counter and OpenMP's entry."""
     # OpenMP's threads do not survive a fork, and waiting for them would never end.
-    parallel, entry = _openmp() if os.getpid() == _FIRST_PROCESS else (None, 0)
-    table[0], table[1], address = 0, entry, table.buffer_info()[0]
-    if threads == 1:
-        kernel(address)
-    elif parallel:
-        # All of torch's threads, though some may find no job: OpenMP ends those that a smaller team leaves out.
-        parallel(kernel, address, torch.get_num_threads(), 0)
-    else:
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(kernel, [address] * threads))
+    parallel, table[1] = _openmp() if os.getpid() == _FIRST_PROCESS else (None, 0)
+    address = table.buffer_info()[0]
+    for kernel, threads in kernels:
+        table[0] = 0
+        if threads == 1:
+            kernel(address)
+        elif parallel:
+            # All of torch's threads, though some may find no job: OpenMP ends those that a smaller team leaves out.
+            parallel(kernel, address, torch.get_num_threads(), 0)
+        else:
+            with ThreadPoolExecutor(threads) as pool:
+                list(pool.map(kernel, [address] * threads))
 
 
 @cache

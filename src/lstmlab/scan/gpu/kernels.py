@@ -72,7 +72,7 @@ class GpuKernels:
         arrays |= {self.schedule.matrix(product, place): matrix.T for product, place, _, matrix in parts}
         self.backward_kernel(arrays, steps, batch, width, steps + 1)
 
-        leaves = [*program.inputs, *program.states, *program.maps, *program.vectors]
+        leaves = [*program.inputs, *program.states, *program.weights]
         with torch.autocast(x.device.type, enabled=False):  # a caller may run the backward pass inside autocast
             found = self._finish(arrays, parts, {node for node, wants in zip(leaves, wanted, strict=True) if wants})
         for node, tensor in zip(program.inputs, inputs, strict=True):
@@ -120,7 +120,7 @@ class GpuKernels:
         """Each product's operands: the place among them, and their rows of the maps' matrices, side by side."""
         matrices = dict(zip(self.program.maps, weights, strict=False))
         for product in self.program.products:
-            depths = [features if operand.node is self.program.inputs[0] else width for operand in product.operands]
+            depths = [self.program.width_of(operand.node, features, width) for operand in product.operands]
             blocks = torch.cat([matrices[node] for node in product.maps], dim=1).split(depths)
             for place, operand in enumerate(product.operands):
                 yield product, place, operand, blocks[place]

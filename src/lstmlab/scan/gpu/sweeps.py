@@ -129,11 +129,10 @@ class Schedule:
         return known | {node: Place(node.label, "now") for node in self.program.inputs}
 
     def _new_states(self) -> list[tuple[Node, Place]]:
-        pairs = zip(self.program.new_states, self.program.states, strict=True)
-        return [(node, self.tape.at("after", state)) for node, state in pairs]
+        return [(node, self.tape.at("after", state)) for node, state in self.program.updates]
 
     def _first_read(self, node: Node) -> int:
-        return min(p.round for p in self.program.products if any(operand.node is node for operand in p.operands))
+        return min(product.round for product, _, operand in self.program.parts if operand.node is node)
 
     def _map(self, product: Product, node: Node) -> Sum:
         column = product.maps.index(node), len(product.maps)
@@ -149,7 +148,6 @@ class Schedule:
         """What the products send back to an operand."""
         return [
             Term(self.gradients.at(row, product.maps[0]), len(product.maps), Place(self.matrix(product, place), "top"))
-            for product in self.program.products
-            for place, operand in enumerate(product.operands)
+            for product, place, operand in self.program.parts
             if operand.node is node and operand.tracked
         ]
