@@ -1,3 +1,4 @@
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -7,9 +8,11 @@ from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence
 from torch.utils.data import DataLoader
 
-from lstmlab import Recurrent
+from lstmlab import Recurrent, load
 from lstmlab.analysis.inspection.capture import capture
 from lstmlab.cli.main import main
+from lstmlab.plots.canvas import save_figure
+from lstmlab.plots.inspection_memory import plot_gradient
 
 MEMORY = {"gates", "half_life", "saturation", "gradient_by_lag", "forgetting"}
 X = torch.randn(3, 9, 2)
@@ -70,3 +73,41 @@ def test_inputs_are_caught_in_a_module_that_knows_nothing_of_lstmlab():
     assert torch.equal(caught["stepped"].x, X.transpose(0, 1))
     layer, *arguments = caught["packed"]
     torch.testing.assert_close(layer(*arguments)[1], model.final)
+
+
+class Stepped(Plain):
+    def __init__(self, cell):
+        LightningModule.__init__(self)
+        self.cell = cell
+
+    def training_step(self, batch, batch_idx):
+        self.final = None
+        for x in batch.unbind(1):
+            self.final = self.cell(x, (*self.final,) if isinstance(self.final, tuple) else self.final)
+
+
+@pytest.mark.parametrize("cell", [nn.LSTMCell(2, 4), nn.GRUCell(2, 4, False), nn.RNNCell(2, 4, nonlinearity="relu")])
+def test_a_torch_cell_in_a_loop_becomes_a_layer(cell):
+    model = Stepped(cell)
+    layer, *arguments = capture(model, None).sequences["cell"]
+    final = layer(*arguments)[1]
+    torch.testing.assert_close(torch.cat(final) if isinstance(final, tuple) else final[0], _stacked(model.final))
+
+
+def _stacked(state):
+    return torch.stack(state) if isinstance(state, tuple) else state
+
+
+def test_the_padding_of_generated_sequences_is_left_out(tmp_path):
+    run = load(trained("lstm_reber --model.draw false", tmp_path))
+    data = run.data()
+    lengths = capture(run.model, data).sequences["net.recurrent"].lengths
+    present = data.splits.test[torch.arange(len(lengths))][2]
+    assert torch.equal(lengths, present.sum(1)) and lengths.min() < lengths.max()
+
+
+def test_the_ticks_of_a_narrow_log_axis_are_not_source_code(tmp_path):
+    figure = plot_gradient(np.array([[0.2, 0.3], [0.19, 0.31]]))
+    save_figure(figure, tmp_path / "gradient.png")
+    labels = [label for label in figure.axes[0].get_yticklabels(which="both") if "$" in label.get_text()]
+    assert labels and all(label.get_parse_math() for label in labels)

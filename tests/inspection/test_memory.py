@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from lstmlab import Recurrent
-from lstmlab.analysis.inspection.capture import Sequences
 from lstmlab.analysis.inspection.memory import measure_memory, relate
+from lstmlab.analysis.inspection.sequences import Sequences
 from lstmlab.cells import CELLS, RNN
 
 KEPT = torch.tensor([0.5, 0.95, 0.05])

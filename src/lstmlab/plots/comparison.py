@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
 from lstmlab.plots.canvas import BASELINE, MODEL, TRUTH, house_style, new_figure
+from lstmlab.plots.log_axis import make_logarithmic
 
 _COLOURS = (TRUTH, MODEL, "#1f77b4", "#2a9d62", "#9467bd", "#d4a017", "#17becf", "#e377c2", "#8c564b", BASELINE)
 _FEW = 12  # up to so many places on the x axis, each trial is a dot and each place has a tick
@@ -44,9 +45,9 @@ def plot_comparison(
         for number, (name, level) in enumerate(marks.items()):
             axes.axhline(level, color=BASELINE, linestyle=("--", ":", "-.")[number % 3], label=name, zorder=0)
         if "y" in log and rows[y].notna().any():
-            axes.set_yscale("log")
+            make_logarithmic(axes.yaxis)
         if "x" in log and not named:
-            axes.set_xscale("log")
+            make_logarithmic(axes.xaxis)
         if named:
             axes.set_xlim(-0.6, len(places) - 0.4)
         if named or len(places) <= _FEW:
@@ -82,7 +83,7 @@ def plot_search(rows: pd.DataFrame, logs: dict[str, bool], score: str) -> Figure
             axes.xaxis.set_major_formatter("{x:g}")
             axes.tick_params(axis="x", which="minor", labelbottom=False)
     if 0 < 10 * rows[score].min() < rows[score].max():
-        grid[0].set_yscale("log")
+        make_logarithmic(grid[0].yaxis)
     grid[0].set_ylabel(score)
     return figure
 

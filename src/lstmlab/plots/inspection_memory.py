@@ -5,6 +5,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter, StrMethodFormatter
 
 from lstmlab.plots.canvas import BASELINE, MODEL, house_style, new_figure
+from lstmlab.plots.log_axis import make_logarithmic
 
 _MOST_UNITS, _MOST_INPUT_LINES, _MOST_DOTS = 64, 6, 2000
 _SHORTEST = 0.1  # steps
@@ -82,11 +83,12 @@ def plot_gradient(sizes: np.ndarray) -> Figure:
     """`sizes` is [sequences, lags], with NaN past the start of a sequence."""
     figure = new_figure(6, 3.2)
     axes = figure.subplots()
-    low, middle, high = np.nanquantile(sizes, [0.1, 0.5, 0.9], axis=0)
+    quantiles = np.nanquantile(sizes, [0.1, 0.5, 0.9], axis=0)
+    low, middle, high = np.where(quantiles > 0, quantiles, np.nan)  # a log scale has no place for 0
     axes.fill_between(range(len(middle)), low, high, color=MODEL, alpha=0.2, linewidth=0, label="8 sequences in 10")
     axes.plot(middle, color=MODEL, label="median")
-    if high.max() > 0:
-        axes.set_yscale("log", nonpositive="mask")
+    if quantiles.any():
+        make_logarithmic(axes.yaxis)
     axes.set(title="The gradient from the last output to earlier inputs", xlabel="lag in steps", ylabel="size")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.legend()
@@ -106,6 +108,7 @@ def plot_forgetting(by_layer: dict[str, tuple[np.ndarray, np.ndarray, float, np.
     steps.set(title="A dot for each step", xlabel="correlation of new input with stored state")
     steps.set_ylabel("share kept, mean of all units")
     steps.legend(markerscale=2)
+    units.yaxis.set_major_locator(MaxNLocator(integer=True))
     units.axvline(0, color=BASELINE, linestyle=":")
     units.set(title="Each unit on its own", xlabel="r: above 0, it keeps more when input agrees", ylabel="units")
     return figure

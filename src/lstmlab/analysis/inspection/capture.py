@@ -3,31 +3,20 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from copy import copy
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from pytorch_lightning import LightningDataModule, LightningModule, Trainer
 from pytorch_lightning.utilities.model_helpers import is_overridden
 from torch import Tensor, nn
-from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
-from torch.utils._pytree import tree_map_only
 
-from lstmlab.networks.recurrent import Recurrent, RecurrentState
+from lstmlab.analysis.inspection.sequences import Call, Sequences, sequences_of
+from lstmlab.networks.recurrent import Recurrent
+from lstmlab.networks.sequence import SequenceNetwork
 from lstmlab.runs.console import without_chatter
 
-_MOST_STEPS, _MOST_SEQUENCES, _MOST_STATE_VALUES = 1000, 64, 4_000_000
 _MOST_IMAGES, _MOST_PIXEL_VALUES = 2000, 20_000_000
-
-
-class Sequences(NamedTuple):
-    """A layer that takes batches steps first, and one such batch."""
-
-    layer: Recurrent
-    x: Tensor
-    state: RecurrentState | None
-    lengths: Tensor
 
 
 @dataclass
@@ -42,7 +31,7 @@ class _Enough(Exception):
 
 
 def is_recurrent(module: nn.Module) -> bool:
-    return isinstance(module, Recurrent | nn.RNNBase)
+    return isinstance(module, Recurrent | nn.RNNBase | nn.RNNCellBase)
 
 
 def has_kernels(module: nn.Module) -> bool:
@@ -52,35 +41,36 @@ def has_kernels(module: nn.Module) -> bool:
 def capture(model: LightningModule, data: LightningDataModule | None) -> Caught:
     """One batch for each recurrent layer, and some hundreds of images for a convolutional network."""
     caught = Caught()
-    calls: dict[str, list[tuple[tuple, Any]]] = {name: [] for name, m in model.named_modules() if is_recurrent(m)}
+    calls: dict[nn.Module, list[Call]] = {module: [] for module in model.modules() if is_recurrent(module)}
+
+    def note_call(module: nn.Module, args: tuple, kwargs: dict, result: Any) -> None:
+        calls[module].append(Call(result, *args, **kwargs))
+
+    def note_padding(net: SequenceNetwork, args: tuple, _: Any) -> None:
+        """This network runs through its padding, and only the last step that it answers shows where that begins."""
+        if len(args) > 1:
+            lengths = (args[1] * torch.arange(1, args[1].shape[1] + 1)).amax(1)
+            calls[net.recurrent][-1] = calls[net.recurrent][-1]._replace(lengths=lengths)
 
     def note_images(module: nn.Module, args: tuple) -> None:
         if args and isinstance(args[0], Tensor) and args[0].dim() == 4 and caught.network in (None, module):
-            if (
-                sum(map(len, caught.images)) >= _MOST_IMAGES
-                or sum(map(torch.numel, caught.images)) > _MOST_PIXEL_VALUES
-            ):
+            images = caught.images
+            if sum(map(len, images)) >= _MOST_IMAGES or sum(map(torch.numel, images)) > _MOST_PIXEL_VALUES:
                 raise _Enough
             caught.network = module
-            caught.images.append(args[0].detach())
+            images.append(args[0].detach())
 
     with ExitStack() as hooks, suppress(_Enough):
-        for name, module in model.named_modules():
-            if name in calls:
-
-                def note_call(_: nn.Module, args: tuple, kwargs: dict, result: Any, name: str = name) -> None:
-                    calls[name].append((_arguments(*args, **kwargs), result[1]))
-
+        for module in model.modules():
+            if module in calls:
                 hooks.enter_context(module.register_forward_hook(note_call, with_kwargs=True))
+            elif isinstance(module, SequenceNetwork):
+                hooks.enter_context(module.register_forward_hook(note_padding))
             elif has_kernels(module):
                 hooks.enter_context(module.register_forward_pre_hook(note_images))
         _score(model, data, batches=1 if calls else 1.0)
-    caught.sequences = {name: _sequences(model.get_submodule(name), made) for name, made in calls.items() if made}
+    caught.sequences = {name: sequences_of(m, calls[m]) for name, m in model.named_modules() if calls.get(m)}
     return caught
-
-
-def _arguments(input: Any, hx: Any = None, lengths: Any = None) -> tuple:
-    return input, hx, lengths
 
 
 @contextmanager
@@ -105,33 +95,3 @@ def _score(model: LightningModule, data: LightningDataModule | None, batches: fl
         model.prepare_data()
         model.setup("fit")
     model.training_step(next(iter((data or model).train_dataloader())), 0)
-
-
-def _sequences(module: Any, calls: list[tuple[tuple, Any]]) -> Sequences:
-    """The first call, joined with those that go on from its final state, and cut to a size that is quick to study."""
-    (first, state, lengths), final = calls[0]
-    pieces = [first]
-    for (piece, given, _), result in calls[1:]:
-        if given is final and lengths is None and isinstance(piece, Tensor) and isinstance(first, Tensor):
-            pieces.append(piece)
-            final = result
-    if isinstance(first, PackedSequence):
-        x, lengths = pad_packed_sequence(first)
-    elif first.dim() == 2:
-        x, state = torch.cat(pieces)[:, None], tree_map_only(Tensor, lambda part: part[:, None], state)
-    else:
-        x = torch.cat(pieces, 1).transpose(0, 1) if module.batch_first else torch.cat(pieces)
-
-    layer = _steps_first(module)
-    x = x[:_MOST_STEPS]
-    lengths = torch.full((x.shape[1],), len(x)) if lengths is None else torch.as_tensor(lengths).clamp(max=len(x))
-    affordable = _MOST_STATE_VALUES // (len(x) * layer.hidden_size * len(layer.layers))
-    rows = lengths.nonzero()[: min(max(affordable, 1), _MOST_SEQUENCES), 0]
-    state = tree_map_only(Tensor, lambda part: part[:, rows], state)
-    return Sequences(layer, x[: int(lengths[rows].max()), rows], state, lengths[rows])
-
-
-def _steps_first(module: Any) -> Recurrent:
-    layer = copy(module) if isinstance(module, Recurrent) else Recurrent.from_torch(module)
-    layer.batch_first = False
-    return layer

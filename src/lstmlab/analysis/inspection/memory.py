@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lstmlab.analysis.inspection.capture import Sequences
+from lstmlab.analysis.inspection.sequences import Sequences
 from lstmlab.cells.contract import Values
 from lstmlab.cells.lstm import SLSTM
 

@@ -6,10 +6,11 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from lstmlab.analysis.inspection.capture import Sequences, capture, has_kernels, is_recurrent
+from lstmlab.analysis.inspection.capture import capture, has_kernels, is_recurrent
 from lstmlab.analysis.inspection.gradient import gradient_by_lag
 from lstmlab.analysis.inspection.kernels import measure_responses
 from lstmlab.analysis.inspection.memory import OPEN, SHUT, Memory, measure_memory
+from lstmlab.analysis.inspection.sequences import Sequences
 from lstmlab.data.text import Text
 from lstmlab.errors import UserError
 from lstmlab.plots import inspection_kernels as kernel_plots
@@ -22,6 +23,7 @@ from lstmlab.tasks.base import Report
 
 _FADED = 0.01
 _TOKENS_SHOWN = 100
+_STEADY = 0.01  # a deviation of the share kept so small that what it correlates with hardly matters
 _WEAK = 0.3  # a correlation below this explains under a tenth of the variance
 
 
@@ -105,7 +107,9 @@ def _describe(memory: Memory, steps: int) -> list[str]:
         finding = (
             "says little of how much is kept" if abs(r) < _WEAK else f"goes with keeping {'more' if r > 0 else 'less'}"
         )
-        lines.append(f"New input that resembles the state {finding} (r = {r:+.2f}).")
+        change = memory.relation.kept.std()
+        caveat = f", though the share kept varies by only {change:.1g}" if abs(r) >= _WEAK and change < _STEADY else ""
+        lines.append(f"New input that resembles the state {finding} (r = {r:+.2f}){caveat}.")
     return [f"  {memory.name}", *(f"    {line}" for line in lines)]
 
 
