@@ -12,7 +12,9 @@ import processes
 import pytest
 import yaml
 
+from lstmlab.analysis.studies.reading import read_study
 from lstmlab.cli.main import main
+from lstmlab.runs.settings import flatten
 
 PROBES = """
 import os
@@ -108,7 +110,7 @@ def test_a_failed_trial_loses_no_others_and_is_tried_again():
 
 def test_a_bad_value_and_a_diverging_one_are_recorded():
     wild = {"model.optimization": {"algorithm": "sgd", "learning_rate": 1e30}, "trainer.gradient_clip_val": None}
-    vary = {"how": {"typo": {"model.net.cell": "lsmt"}, "wild": wild, "tame": {}}}
+    vary = {"how": {"bad": {"model.net.hidden_size": 0}, "wild": wild, "tame": {}}}
     assert study({"experiment": "lstm_adding", "settings": TINY, "seeds": 1, "vary": vary}) == 0
     assert results()["status"].tolist() == ["failed", "diverged", "finished"]
 
@@ -145,6 +147,14 @@ def test_a_killed_study_continues_where_it_stopped():
     assert len(calls()) == 5 and len(results("runs/studies/mine/version_0")) == 4
     assert study(content, out=None) == 0  # a finished study is run afresh
     assert len(calls()) == 9 and Path("runs/studies/mine/version_1/report.md").exists()
+
+
+def test_null_and_lists_can_be_varied():
+    vary = {"trainer.gradient_clip_val": [None, 1], "model.net.widths": [[64, 32]]}
+    first, second = read_study(write({"experiment": "cnn_digits", "vary": vary})).conditions
+    assert first.labels == {"gradient_clip_val": "none", "widths": "64-32"}
+    assert first.experiment["trainer"]["gradient_clip_val"] is None
+    assert flatten(second.experiment)["model.net.widths"] == [64, 32]
 
 
 def test_a_folder_takes_more_trials_but_no_other_study(capsys):
@@ -219,6 +229,13 @@ def test_tuning_finds_the_bottom_and_what_matters(capsys):
     assert len(calls()) == 36 and results()["x"][:32].equals(table["x"])
 
 
+def test_tuning_by_accuracy_keeps_the_highest():
+    Path("scored.py").write_text(PROBES.replace("val/loss", "val/accuracy"))
+    search = {"trials": 3, "score": "val/accuracy", "space": {"probe.x": {"low": 0.0, "high": 9.0}}}
+    assert study({"probe": "scored.Bowl", "search": search}) == 0
+    assert results()["kept"].idxmax() == results()["val/accuracy"].idxmax()
+
+
 def test_workers_import_once_and_one_that_dies_loses_no_other_trial():
     content = BOWL | {"seeds": 6}
     assert study(content, "--jobs", "2") == 0
@@ -254,7 +271,7 @@ def test_a_dask_cluster_gives_the_same_results():
         ({"claims": [{"text": "x", "score": "test/loss", "below": {"cell": "gru"}}]}, [], "Unknown `cell` 'gru'"),
         ({"search": {"score": "test/loss", "space": {"data.lag": [10]}}}, [], "Give a validation score"),
         ({"search": {"score": "loss/test", "space": {"data.lag": [10]}}}, [], "Give a validation score"),
-        ({"search": {"score": "val/accuracy", "space": {"data.lag": [10]}}}, [], "`mode: max`"),
+        ({"search": {"score": "val/gain", "space": {"data.lag": [10]}}}, [], "Set `mine.search.mode`"),
         ({"claims": [{"text": "x", "score": "x", "of": {"cell": "rnn"}, "below": {"cell": "rnn"}}]}, [], "itself"),
         ({"search": {"space": {"data.lag": {"low": 20}}}}, [], "needs `high`"),
         ({}, ["--model.net.cell", "gru"], "The study varies model.net.cell"),

@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeVar, get_type_hints
 
 from lstmlab.errors import UserError, unknown
 from lstmlab.runs.building import Builder, construct
+from lstmlab.runs.direction import Mode
 
 T = TypeVar("T")
 Label = bool | int | float | str  # one value of something varied
@@ -94,7 +95,7 @@ class Search:
 
     Args:
         space: For each setting, a `Range` or a list of choices.
-        score, mode: What makes a draw good. Only a loss may leave out `mode`.
+        score, mode: What makes a draw good. `mode` may be left out where the score's name tells it.
         keep: How many of the best draws stand for their condition in claims and figures.
     """
 
@@ -102,17 +103,14 @@ class Search:
     trials: int = 20
     method: Literal["tpe", "random"] = "tpe"
     score: str = "val/loss"
-    mode: Literal["min", "max"] | None = None
+    mode: Mode | None = None
     keep: int = 1
 
     def __post_init__(self) -> None:
         if min(self.trials, self.keep) < 1 or not self.space:
             raise ValueError("a search needs a `space`, and `trials` and `keep` of at least 1.")
-        words = re.split(r"[\W_]+", self.score.lower())
-        if any(word.startswith(("test", "baseline")) for word in words):  # baselines are scored on test data
+        if re.search("(?<![a-z])(test|baseline)", self.score.lower()):  # baselines are scored on test data
             raise ValueError("settings chosen by a test score would flatter it. Give a validation score.")
-        if self.mode is None and "loss" not in words:
-            raise ValueError(f"say whether the best {self.score} is the highest (`mode: max`) or lowest (`mode: min`).")
 
     @property
     def sign(self) -> int:

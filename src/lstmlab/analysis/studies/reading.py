@@ -11,6 +11,7 @@ from typing import Any
 from lstmlab.analysis.studies.form import Chart, Claim, Label, PartForm, Range, Search, Selector, filled, mapping, typed
 from lstmlab.analysis.studies.plan import PROBE, Part, Study, Trial, column, file_name
 from lstmlab.errors import UserError, unknown
+from lstmlab.runs.direction import best_at
 from lstmlab.runs.settings import Settings, compose, find, flatten, headline, layered, read_yaml
 
 MOST_TRIALS = 100_000
@@ -98,9 +99,16 @@ def _axis(key: str, values: Any, part: str) -> tuple[str, dict[Label, Settings]]
     where = f"{part}.vary.{key}"
     if isinstance(values, dict):
         return key, {typed(label, Label, where): mapping(group, f"{where}.{label}") for label, group in values.items()}
-    if not isinstance(values, list) or any(isinstance(value, dict | list | None) for value in values):
+    if not isinstance(values, list) or any(isinstance(value, dict) for value in values):
         raise UserError(f"`{where}` takes a list of plain values, or labelled settings: `label: {{setting: value}}`.")
-    return column(key), {typed(value, Label, where): {key: value} for value in values}
+    return column(key), {_label(value, where): {key: value} for value in values}
+
+
+def _label(value: Any, where: str) -> Label:
+    """`null` is called none, and the list [64, 32] is called 64-32."""
+    if isinstance(value, list):
+        return "-".join(map(str, value)) or "empty"
+    return "none" if value is None else typed(value, Label, where)
 
 
 def _search(given: Any, where: str) -> Search | None:
@@ -111,7 +119,7 @@ def _search(given: Any, where: str) -> Search | None:
         place = f"{where}.space.{key}"
         is_choices = isinstance(values, list) and values
         space[str(key)] = typed(values, list[Label], place) if is_choices else filled(Range, values, place)
-    return replace(search, space=space)
+    return replace(search, space=space, mode=search.mode or best_at(search.score, f"{where}.mode"))
 
 
 def _claims_and_charts(form: PartForm, axes: dict[str, list[Label]], part: str) -> tuple[list[Claim], dict[str, Chart]]:

@@ -28,7 +28,8 @@ def write_report(study: Study, results: list[pd.DataFrame], folder: Path) -> lis
     """Takes each part's results, and returns the lines that sum the report up."""
     with replacing(folder / "results.csv") as scratch:
         write_csv(_joined(results), scratch)
-    blocks, summary = [f"# {_plain(study.name)}", _plain(study.headline), _SMOKE if study.smoke else _METHOD], []
+    question = study.headline and f"Under test: {_plain(study.headline)}"  # which the verdicts may refute
+    blocks, summary = [f"# {_plain(study.name)}", question, _SMOKE if study.smoke else _METHOD], []
     if warning := changed_meanwhile(study, folder):
         blocks.append(_plain(warning))
         summary.append(warning)

@@ -1,6 +1,5 @@
 """Running a study from its plan to its report."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -39,14 +38,8 @@ def _saying_how_to_continue(folder: Path) -> Iterator[None]:
         yield
     except UserError as error:
         raise UserError(f"{error} The trials so far are kept: to go on, run it again with --out {folder}.") from error
-    except (KeyboardInterrupt, SystemExit) as stop:
-        if isinstance(stop, SystemExit) and not isinstance(stop.__context__, KeyboardInterrupt):  # as Lightning ends
-            raise
-        print(
-            f"\nlstmlab: Interrupted. The trials so far are kept in {folder}; the same command goes on.",
-            file=sys.stderr,
-        )
-        raise KeyboardInterrupt from None
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt(f"The trials so far are kept in {folder}, and the same command goes on.") from None
 
 
 def _check_runnable(part: Part) -> None:

@@ -11,6 +11,7 @@ from lstmlab.analysis.studies.form import Claim, Labels, Selector
 from lstmlab.errors import UserError, unknown
 
 SIGNIFICANCE = 0.05
+_COUNTS = 1e9  # whole numbers below this, such as parameter counts, are written out
 _BOUNDS = {"below": operator.lt, "above": operator.gt, "not_below": operator.ge, "not_above": operator.le}
 
 
@@ -55,9 +56,12 @@ def select(results: pd.DataFrame, selector: Selector | Labels) -> pd.DataFrame:
 def spread(values: pd.Series) -> str:
     """Mean ± standard deviation."""
     values = values.dropna()
-    if values.nunique() < 2:
-        return "-" if values.empty else f"{values.iloc[0]:.0f}" if values.iloc[0] % 1 == 0 else f"{values.iloc[0]:.4g}"
-    if values.mean() >= 1000 and (values % 1 == 0).all() and values.max() < 1e9:  # counts
+    if values.empty:
+        return "-"
+    if values.nunique() < 2 or not np.isfinite(values).all():
+        only = float(values.iloc[0]) if values.nunique() < 2 else sum(values)
+        return f"{only:.0f}" if only.is_integer() and abs(only) < _COUNTS else f"{only:.4g}"
+    if values.mean() >= 1000 and (values % 1 == 0).all() and values.max() < _COUNTS:
         return f"{values.mean():.0f} ± {values.std():.0f}"
     return f"{values.mean():.4g} ± {values.std():.2g}"
 
