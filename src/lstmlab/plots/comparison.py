@@ -114,4 +114,5 @@ def _groups(rows: pd.DataFrame, name: str | None) -> dict[str, pd.DataFrame]:
 
 
 def _is_numeric(values: pd.Series) -> bool:
-    return values.infer_objects().dtype.kind in "iuf"
+    values = values.infer_objects()
+    return values.dtype.kind in "iuf" and not np.isinf(values).any()  # infinity has no place on an axis

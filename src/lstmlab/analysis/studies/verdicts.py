@@ -59,7 +59,7 @@ def spread(values: pd.Series) -> str:
     if values.empty:
         return "-"
     if values.nunique() < 2 or not np.isfinite(values).all():
-        only = float(values.iloc[0]) if values.nunique() < 2 else sum(values)
+        only = float(values.iloc[0] if values.nunique() < 2 else sum(values))
         return f"{only:.0f}" if only.is_integer() and abs(only) < _COUNTS else f"{only:.4g}"
     if values.mean() >= 1000 and (values % 1 == 0).all() and values.max() < _COUNTS:
         return f"{values.mean():.0f} ± {values.std():.0f}"
