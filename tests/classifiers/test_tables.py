@@ -131,8 +131,8 @@ def test_sequences_are_ordered_by_dates_as_people_write_them(form, tmp_path):
     ("cell", "message"),
     [
         ("about 5", "--data.reading.missing. To leave the column out"),
-        ("inf", """--data.reading.missing '["inf"]'"""),
-        ("999", """--data.reading.real '["ratio=999"]'"""),
+        ("inf", "--data.reading.missing=inf"),
+        ("999", "--data.reading.real 'ratio=999'"),
         ("2e45", "Rescale it"),
     ],
 )
@@ -141,6 +141,16 @@ def test_a_bad_cell_gets_advice_that_this_command_takes(cell, message, command):
     table.loc[[5, 6], "ratio"] = ["-2.5", cell]
     table.to_csv("rows.csv", index=False)
     assert message in command("train bp_table --data.path rows.csv", status=2).err
+
+
+@pytest.mark.parametrize("given", ["=-37", " ratio=-37", " [-37,gone]"])
+def test_a_missing_value_is_named_as_to_forecast(given, command):
+    table = labelled_rows()
+    table.loc[::9, "ratio"] = -37
+    table.to_csv("rows.csv", index=False)
+    command(f"train bp_table --config smoke --data.path rows.csv --data.reading.missing{given} --out run")
+    run = lstmlab.load("run")
+    pd.testing.assert_frame_equal(run.predict(table), run.predict(table.replace({-37: np.nan})))
 
 
 @pytest.mark.parametrize("kind", [LabelledRows, LabelledSequences])

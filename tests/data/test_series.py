@@ -56,3 +56,12 @@ def test_zeros_and_constant_columns_stay_finite(volume, command):
     prices().assign(Volume=volume).to_csv("odd.csv")
     command(f"{SMALL} --data.path odd.csv --out run")
     assert torch.tensor(list(metrics("run").values())).isfinite().all()
+
+
+def test_a_file_that_leaves_its_decimal_mark_open_can_be_told(command):
+    prices()[["Close"]].to_csv("prices.csv", sep=";", decimal=",", float_format="%.3f")
+    train = f"{SMALL} --config smoke --data.path prices.csv --data.columns [Close]"
+    assert "--data.reading.decimal ," in command(train, status=2).err
+    command(f"{train} --data.reading.decimal , --out run")
+    run = lstmlab.load("run")
+    np.testing.assert_allclose(run.predict("prices.csv"), run.predict(prices()), rtol=1e-3)

@@ -60,6 +60,35 @@ def test_chinese_in_gbk(save):
     assert read_text(save("Привет".encode("koi8-r")), "koi8-r") == "Привет"
 
 
+def test_utf8_with_many_accents_is_not_read_as_chinese(save):
+    text = "id,label,when,level\n" + "s1,Noë Gülô-Façîvô,2024-01-11 08:00,699.65\n" * 20 + "s2,up,2024-01-11,1.5\n" * 90
+    assert read_text(save(text)) == text
+
+
+def test_a_workbooks_numbers_keep_their_points_beside_text_with_commas(tmp_path):
+    pd.DataFrame({"y": [1.234, 2.345], "x": ["1,5", "2,5"]}).to_excel(tmp_path / "book.xlsx", index=False)
+    assert read_table(tmp_path / "book.xlsx").to_dict("list") == {"y": [1.234, 2.345], "x": [1.5, 2.5]}
+
+
+def test_odd_columns_beside_the_target_do_no_harm(save):
+    assert list(read_table(save("a,a,a (2),y\n1,2,3,4\n"), "y")) == ["a", "a (2)", "a (2) (2)", "y"]
+    assert read_table(pd.DataFrame({"shape": [b"\xff"], "y": [4]}), "y").y.tolist() == [4]
+    assert read_rows(save("x,y,label\n-,-,\n1,2,a\n"), labels="label").y.tolist() == [2]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"input": "x"}, "Did you mean 'inputs'"),
+        ({"missing": "dates=0"}, "Did you mean 'date'"),
+        ({"id": "date", "time": "date"}, "is the time"),
+    ],
+)
+def test_a_mistaken_option_is_named(options, message, save):
+    with pytest.raises(UserError, match=message):
+        read_table(save("date,y\n" + ROWS), "y", **options)
+
+
 def test_the_sheet_with_the_target_is_read(tmp_path):
     with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
         pd.DataFrame({"notes": range(20)}).to_excel(book, sheet_name="About")
@@ -91,6 +120,13 @@ def test_the_sheet_with_the_target_is_read(tmp_path):
         ("date,y\n" + ROWS + "soon,1\n", "line 5, column 'date'"),
         ("date,y\n" + ROWS + "2024-01-02,9\n", "line 3 and line 5"),
         ("date,y\n2024-01-01,\n2024-01-02,NA\n", "holds no values"),
+        ("y\n0.05\n4.9%\n0.07\n", "line 3, column 'y'"),
+        ("y\n1\n2\0\n", "NUL character on line 3"),
+        ("Date,y\n,1\n,2\n", "line 2, column 'Date'"),
+        ("Tag,y\n3. Okt 2024,1\n2. Okt 2024,2\n", "line 2, column 'Tag'"),
+        ("at,y\n2024-01-01 00:00+99:00,1\n", "line 2, column 'at'"),
+        ("Date,y\n" + "".join(f"202401{day},1\n" for day in (*range(10, 22), 222)), "line 14, column 'Date'"),
+        ("Date,y\n20240101,1\n20240102,1\nsoon,1\n", "line 4, column 'Date'"),
         ("date;y\n2024-01-01;1,234\n2024-01-02;2,345\n", "line 2.*--decimal"),
     ],
 )

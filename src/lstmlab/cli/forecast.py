@@ -15,8 +15,8 @@ from lstmlab.runs.settings import Settings, compose
 if TYPE_CHECKING:
     import pandas as pd
 
-    from lstmlab.forecasting.source import Reading
     from lstmlab.runs.loading import Run
+    from lstmlab.tables import SeriesReading
 
 Names = str | Sequence[str] | None
 
@@ -54,9 +54,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     chosen = _chosen(args.horizon, args.cell, args.strategy, args.window, args.season, args.transform)
-    from lstmlab.forecasting.source import Reading
+    from lstmlab.tables import SeriesReading
 
-    reading = Reading.of({name: getattr(args, name) for name in ("target", *_READING, *_FORMAT)})
+    reading = SeriesReading.of({name: getattr(args, name) for name in ("target", *_READING, *_FORMAT)})
     _train(args.file, reading, chosen | args.overrides, args.config, args.out, verbose=True)
 
 
@@ -87,14 +87,15 @@ def forecast(
     import numpy as np
 
     with heavy_imports():
-        from lstmlab.forecasting.source import Reading, save_frame
+        from lstmlab.forecasting.source import save_frame
         from lstmlab.runs.loading import load
+        from lstmlab.tables import SeriesReading
 
     seasons = None if season is None else np.atleast_1d(season).tolist()
     given = _chosen(horizon, cell, strategy, window, seasons, transform) | {"seed": seed} | (overrides or {})
     settings = {name: value.item() if isinstance(value, np.generic) else value for name, value in given.items()}
     configs, folder = [config] if isinstance(config, str) else config, None if out is None else Path(out)
-    how = Reading.of(reading | {"target": target})
+    how = SeriesReading.of(reading | {"target": target})
     if isinstance(source, str | Path):
         return load(_train(Path(source), how, settings, configs, folder, verbose), trust=True)
     check_unused(folder)
@@ -123,7 +124,7 @@ def _chosen(
 
 
 def _train(
-    file: Path, reading: "Reading", chosen: Settings, configs: Sequence[str], out: Path | None, verbose: bool
+    file: Path, reading: "SeriesReading", chosen: Settings, configs: Sequence[str], out: Path | None, verbose: bool
 ) -> Path:
     """Fills in the `forecast` experiment and trains it. Mistakes in the table show before torch is imported."""
     from lstmlab.forecasting.grid import lay_out

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,22 +10,11 @@ import torch
 from torch import Tensor
 
 from lstmlab.errors import UserError, unknown
-from lstmlab.tables import find_columns, read_rows
+from lstmlab.tables import Reading, find_columns, read_rows
 
 _MOST_CATEGORIES = 200
 _MOST_CLASSES = 1000
 _LARGEST = 1e38  # in single precision
-
-
-@dataclass(frozen=True)
-class Reading:
-    """How to read a table where it is ambiguous. These are the options of `lstmlab.read_table`."""
-
-    missing: tuple[str, ...] = ()
-    real: tuple[str, ...] = ()
-    dates: str | None = None
-    decimal: str | None = None
-    encoding: str | None = None
 
 
 def read_features(
@@ -35,14 +23,11 @@ def read_features(
     """A table's rows, read as the training table was if the facts already tell how."""
     words, time = list(facts.get("categories", ())), facts["keys"].get("time")
     try:
-        return read_rows(source, columns, labels=labels, words=words, time=time, **facts["reading"])
-    except UserError as error:  # its messages name the flags of `lstmlab forecast`
-        message = str(error).replace(", or pass --time none to take the rows in order", ", or leave that out")
-        message = re.sub(r"--(missing|real)(?: '([^']*)'|=(-?inf))", r"""--\1 '["\2\3"]'""", message)
-        message = re.sub(r"--(missing|real|dates|decimal|encoding)", r"--data.reading.\1", message)
-        if columns is None and "is not a number" in message:
-            message += " To leave the column out, name the others: --data.features '[a, b]'."
-        raise UserError(message.replace("--time", "--data.time")) from error
+        return read_rows(source, columns, labels=labels, words=words, time=time, reading=Reading(**facts["reading"]))
+    except UserError as error:
+        if columns is None and "is not a number" in str(error):
+            raise UserError(f"{error} To leave the column out, name the others: --data.features '[a, b]'.") from None
+        raise
 
 
 def choose_features(frame: pd.DataFrame, asked: Sequence[str] | None, taken: Sequence[str]) -> tuple[list[str], str]:

@@ -12,8 +12,8 @@ from lstmlab.data.base import Batches, DataModule, Samples, Splits
 from lstmlab.forecasting.newest import read_newest
 from lstmlab.forecasting.panel import Windows, spread
 from lstmlab.forecasting.plan import Plan, Transform
-from lstmlab.forecasting.source import Reading, example_table, read_once
-from lstmlab.tables import SeriesTable
+from lstmlab.forecasting.source import example_table, read_once
+from lstmlab.tables import SeriesReading, SeriesTable
 
 SCORED_ORIGINS = 1000  # of each epoch's validation
 PASSES_PER_EPOCH = 0.3
@@ -59,7 +59,7 @@ class ForecastTable(DataModule):
         self,
         horizon: int,
         file: Path | None = None,
-        reading: Reading | None = None,
+        reading: SeriesReading | None = None,
         window: int | None = None,
         season: list[int] | None = None,
         transform: Transform = "auto",
@@ -70,7 +70,7 @@ class ForecastTable(DataModule):
         self.horizon, self.window, self.season, self.transform = horizon, window, season, transform
 
     def split(self) -> Splits:
-        table = read_once(self.file, self.reading or Reading()) if self.file else example_table(self.reading)
+        table = read_once(self.file, self.reading or SeriesReading()) if self.file else example_table(self.reading)
         self.plan = plan = Plan(table, self.horizon, self.window, self.season, self.transform)
         self.account = f"{table.account}\n{plan}\n"
         split, training = plan.split, self._training_origins(plan.split.validation)

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from lstmlab.data.base import DataModule, Rows, Samples, Splits
-from lstmlab.data.features import Reading, choose_features, describe, encode, label_codes, read_features
+from lstmlab.data.features import choose_features, describe, encode, label_codes, read_features
 from lstmlab.data.labelled import class_facts, hold_out_together
 from lstmlab.errors import UserError
-from lstmlab.tables import find_columns
+from lstmlab.tables import Reading, find_columns
 
 _PREDICTION_BATCH = 256
 _RARE = 0.02  # samples that are equal more often than this are so by nature, as in a table of a few flags
@@ -42,11 +42,13 @@ class LabelledRows(DataModule):
         super().__init__(batch_size)
         self.path, self.test_path, self.label, self.features = path, test_path, label, features
         self.val_share, self.test_share = val_share, test_share
-        self.facts = {"reading": asdict(reading or Reading()), "keys": {}}  # keys: the columns that tell samples apart
+        self.reading = reading or Reading()
+        self.facts = {"reading": asdict(self.reading), "keys": {}}  # keys: the columns that tell samples apart
 
     def split(self) -> Splits:
         frame, samples, names = self._read(self.path, self.features)
-        self.facts["reading"] |= frame.attrs["options"]
+        self.reading.check_columns(frame.columns)
+        self.facts["reading"] = frame.attrs["reading"]
         taken = find_columns([self.label, *self.facts["keys"].values()], frame.columns)
         features, sentence = choose_features(frame, self.features, taken)
         self.account = f"{frame.attrs['account']}\n{len(names):,} samples; {sentence}".strip()
@@ -129,7 +131,7 @@ class LabelledSequences(LabelledRows):
         batch_size: int = 32,
     ) -> None:
         super().__init__(path, test_path, label, features, reading, val_share, test_share, batch_size)
-        self.facts["keys"] = {"id": id} | ({"time": time} if time else {})
+        self.facts["keys"] = {"id": id} | ({"time": time} if time not in (None, "none") else {})
 
     @classmethod
     def arrange(

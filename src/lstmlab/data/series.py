@@ -1,6 +1,7 @@
 """One series, split in time, for next-step prediction: a generated sine, or a stock's prices."""
 
 import math
+from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,8 @@ import torch
 from lstmlab.data.base import DataModule, Splits, Windows
 from lstmlab.errors import UserError
 from lstmlab.networks.next_step import to_working_scale
-from lstmlab.tables import find_columns, read_table
+from lstmlab.tables import Reading, SeriesTable, read_series
+from lstmlab.tables.reading import train_flag
 
 
 class Series(DataModule):
@@ -43,7 +45,7 @@ class Series(DataModule):
         if val_start <= self.window:
             raise UserError(f"{rows} rows leave {val_start} for training; a window of {self.window} needs more.")
         training = to_working_scale(values[:val_start], self.relative)
-        self.facts = {
+        self.facts |= {
             "columns": list(self.frame.columns),
             "window": self.window,
             "relative": self.relative,
@@ -56,7 +58,8 @@ class Series(DataModule):
 
     @classmethod
     def read(cls, source: Any, facts: dict[str, Any]) -> pd.DataFrame:
-        return _complete_rows(source, facts["columns"]).set_axis(facts["columns"], axis=1)
+        table = read_series(source, facts["columns"], **facts.get("reading", {}))
+        return _complete_rows(table).set_axis(facts["columns"], axis=1)
 
 
 class Sine(Series):
@@ -79,7 +82,11 @@ class Sine(Series):
 
 
 class Stock(Series):
-    """Daily prices from a file; by default the S&P 500 from 1999 to 2018, as the `arch` package ships it."""
+    """Daily prices from a file; by default the S&P 500 from 1999 to 2018, as the `arch` package ships it.
+
+    Args:
+        time: The column of dates, found if not given. "none" takes the rows in order.
+    """
 
     relative = True
 
@@ -87,6 +94,8 @@ class Stock(Series):
         self,
         path: Path | None = None,
         columns: tuple[str, ...] = ("Close", "Volume"),
+        time: str | None = None,
+        reading: Reading | None = None,
         window: int = 50,
         val_share: float = 0.1,
         test_share: float = 0.15,
@@ -94,9 +103,13 @@ class Stock(Series):
     ) -> None:
         super().__init__(window, val_share, test_share, batch_size)
         self.path, self.columns = path, list(columns)
+        self.reading: dict[str, Any] = asdict(reading or Reading()) | {"time": time}
 
     def load(self) -> pd.DataFrame:
-        return _complete_rows(self.path or _sp500_file(), self.columns)
+        table = read_series(self.path or _sp500_file(), self.columns, flag=train_flag, **self.reading)
+        self.facts = {"reading": {name: table.options[name] for name in self.reading}}
+        self.account = table.account if self.path else ""
+        return _complete_rows(table)
 
 
 def _sp500_file() -> Path:
@@ -105,10 +118,9 @@ def _sp500_file() -> Path:
     return Path(package.origin).parent / "data" / "sp500" / "sp500.csv.gz"
 
 
-def _complete_rows(source: Any, columns: list[str]) -> pd.DataFrame:
+def _complete_rows(table: SeriesTable) -> pd.DataFrame:
     """Rows without a first column are left out, so that no filled value is scored; the rest fill from the past."""
-    frame = read_table(source, target=columns)
-    frame = frame[find_columns(columns, frame.columns)]
+    frame = table.frame[table.targets]
     return frame.assign(**{name: frame[name].ffill() for name in frame.columns[1:]}).dropna()
 
 

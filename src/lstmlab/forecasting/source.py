@@ -1,45 +1,17 @@
 """Where a forecast's table comes from."""
 
 import json
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from lstmlab.errors import unknown
-from lstmlab.tables import SeriesTable, read_series
-from lstmlab.tables.names import as_list
+from lstmlab.tables import SeriesReading, SeriesTable, read_series
 
 
-@dataclass(frozen=True)
-class Reading:
-    """The columns to use and how to read them: the arguments of `lstmlab.read_table`, as a config stores them."""
-
-    target: list[str] | str | None = None
-    inputs: list[str] | str | None = None
-    known: list[str] | str | None = None
-    time: list[str] | str | None = None
-    id: list[str] | str | None = None
-    missing: list[str] | str | None = None
-    real: list[str] | str | None = None
-    dates: str | None = None
-    decimal: str | None = None
-    encoding: str | None = None
-
-    @classmethod
-    def of(cls, options: dict[str, Any]) -> "Reading":
-        names = [field.name for field in fields(cls)]
-        for name in options.keys() - names:
-            raise unknown("argument", name, names)
-        single = ("dates", "decimal", "encoding")
-        plain: Any = {name: value if name in single else as_list(value) or None for name, value in options.items()}
-        return cls(**plain)
-
-
-def read_once(file: Path, reading: Reading) -> SeriesTable:
+def read_once(file: Path, reading: SeriesReading) -> SeriesTable:
     """The command reads the file before it imports torch, to report mistakes at once; training then reuses that."""
     if not file.is_file():
         return read_series(file, **asdict(reading))  # for its message
@@ -52,7 +24,7 @@ def _read(file: Path, reading: str, *version: int) -> SeriesTable:
     return read_series(file, **json.loads(reading))
 
 
-def save_frame(frame: pd.DataFrame, reading: Reading, file: Path) -> Reading:
+def save_frame(frame: pd.DataFrame, reading: SeriesReading, file: Path) -> SeriesReading:
     """Write the columns in use as Parquet, and return how to read them again."""
     table = read_series(frame, **asdict(reading))
     file.parent.mkdir(parents=True, exist_ok=True)
@@ -60,7 +32,7 @@ def save_frame(frame: pd.DataFrame, reading: Reading, file: Path) -> Reading:
     return replace(reading, **{name: table.options[name] or None for name in ("missing", "real", "dates")})
 
 
-def example_table(reading: Reading | None) -> SeriesTable:
+def example_table(reading: SeriesReading | None) -> SeriesTable:
     """Three years of a made-up shop: growth, a weekly and a yearly season, and promotions that are planned ahead."""
     random, days = np.random.default_rng(0), pd.date_range("2022-01-03", periods=3 * 365 + 28, name="date")
     week = np.array([0.85, 0.8, 0.9, 1.0, 1.25, 1.5, 0.7])[days.day_of_week]
@@ -70,4 +42,4 @@ def example_table(reading: Reading | None) -> SeriesTable:
     sales = 200 * 1.0004 ** np.arange(len(days)) * week * year * lift * random.lognormal(0, 0.04, len(days))
     sales[-28:] = np.nan
     frame = pd.DataFrame({"sales": sales.round(), "promotion": promotion.astype(float)}, index=days)
-    return read_series(frame, **asdict(reading or Reading(target="sales", known="promotion")))
+    return read_series(frame, **asdict(reading or SeriesReading(target="sales", known="promotion")))

@@ -3,6 +3,7 @@
 
 from lstmlab.tables.calendar import Calendar
 from lstmlab.tables.names import find_columns
+from lstmlab.tables.reading import Reading, SeriesReading
 from lstmlab.tables.rows import read_rows
 from lstmlab.tables.series import SeriesTable, read_series, read_table
 from lstmlab.tables.text import read_text
@@ -10,6 +11,8 @@ from lstmlab.tables.writing import write_csv
 
 __all__ = [
     "Calendar",
+    "Reading",
+    "SeriesReading",
     "SeriesTable",
     "find_columns",
     "read_rows",

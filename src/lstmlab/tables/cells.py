@@ -17,7 +17,10 @@ _MOST_RUNS = 200
 
 def from_pandas(column: pd.Series) -> Cells:
     """Any column as text. One that is text already is not copied."""
-    return column.astype("str").array.__arrow_array__()
+    try:
+        return column.astype("str").array.__arrow_array__()
+    except UnicodeDecodeError:  # binary cells
+        return from_pandas(column.map(repr, na_action="ignore"))
 
 
 def pick(cells: Cells | pa.Table, rows: np.ndarray) -> Cells | pa.Table:

@@ -47,7 +47,8 @@ def _typed(source: Source, name: str, missing: Collection[str], numeric: bool) -
     if stand_ins := as_numbers(missing):
         numbers = np.where(np.isin(numbers, stand_ins), np.nan, numbers)
     if (infinite := np.isinf(numbers)).any():
-        raise source.bad_cell(name, infinite, "is not finite", f"Correct it, or pass --missing={numbers[infinite][0]}.")
+        fix = f"Correct it, or pass {source.flag('missing')}={numbers[infinite][0]}."
+        raise source.bad_cell(name, infinite, "is not finite", fix)
     return numbers
 
 
@@ -72,7 +73,7 @@ def _from_text(source: Source, name: str, missing: Collection[str], numeric: boo
             return word_column(source, name, missing)
         if not numbers_in_sample and np.isnan(numbers).all():
             raise source.bad_cell(name, bad, "is not a number", "Name a column of numbers.")
-        fix = "Correct it or, if it means that there is no value, pass it to --missing."
+        fix = f"Correct it or, if it means that there is no value, pass it to {source.flag('missing')}."
         raise source.bad_cell(name, bad, "is not a number like the rest", fix)
     return numbers
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lstmlab.errors import UserError, unknown
+from lstmlab.errors import UserError
 from lstmlab.tables.cells import Cells, cast, factorize, filled
 from lstmlab.tables.numbers import SPACES, plain_numbers
 from lstmlab.tables.shapes import Shapes
@@ -36,7 +36,7 @@ CLOCK = rf"\d\d?(?:[:.]\d\d(?:[:.]\d\d(?:[.,]\d+)?)?(?:[{SPACES}]?[ap]m)?|[{SPAC
 _CLOCK_PARTS = re.compile(
     rf"(?ai)(?P<h>\d\d?)(?:[:.](?P<m>\d\d))?(?:[:.](?P<s>\d\d(?:[.,]\d+)?))?[{SPACES}]?(?:(?P<am>am)|(?P<pm>pm))?"
 )
-_OFFSET = r"(?:utc|gmt)?[-+]\d\d(?::?\d\d)?|z|utc|gmt"
+_OFFSET = r"(?:utc|gmt)?[-+]\d\d(?::?\d\d)?|z|(?:utc|gmt)(?:[-+]\d(?::\d\d)?)?"
 DATE = re.compile(
     rf"(?ai)'?(?:{_WEEKDAY} )?(?P<day>{_DAY})(?: {_WEEKDAY})?"
     rf"(?:(?:t|,? +)(?P<clock>{CLOCK}) ?(?:(?P<offset>{_OFFSET})|[a-z]{{1,3}}t)?)?"
@@ -59,14 +59,14 @@ def respell(text: Cells) -> Cells:
     return text
 
 
-def parse_dates(text: Cells, name: str, order: str | None) -> tuple[pd.DatetimeIndex, str | None]:
+def parse_dates(text: Cells, name: str, order: str | None, flag: str) -> tuple[pd.DatetimeIndex, str | None]:
     """The column's times, NaT where a cell does not fit, and the order of day and month if there was a choice."""
     text = respell(text)
     if (iso := cast(text, pa.timestamp("us"))) is not None:
         return pd.DatetimeIndex(iso, copy=False), None
     days, clocks, offsets = Shapes(text).extract(DATE, "day", "clock", "offset")
     codes, days = factorize(days)  # a long table has few different days, clock times and offsets
-    wall, order = parse_days(pd.Series(days, dtype="str"), order, name)
+    wall, order = parse_days(pd.Series(days, dtype="str"), name, order, flag)
     wall = wall[codes]
     if (timed := filled(clocks)).any():
         wall += parse_clocks(clocks).where(timed, pd.Timedelta(0))
@@ -88,11 +88,12 @@ def parse_clocks(text: Cells) -> pd.TimedeltaIndex:
 
 
 def _minutes(offset: str) -> float:
-    digits = "".join(filter(str.isdigit, offset)).ljust(4, "0")
-    return (-1 if "-" in offset else 1) * (int(digits[:2]) * 60 + int(digits[2:])) if offset else np.nan
+    digits = "".join(filter(str.isdigit, offset))
+    hours, minutes = divmod(int(digits), 100) if len(digits) > 2 else (int(digits or 0), 0)
+    return (-1 if "-" in offset else 1) * (hours * 60 + minutes) if offset and hours < 15 and minutes < 60 else np.nan
 
 
-def parse_days(written: pd.Series, order: str | None, name: str) -> tuple[pd.DatetimeIndex, str | None]:
+def parse_days(written: pd.Series, name: str, order: str | None, flag: str) -> tuple[pd.DatetimeIndex, str | None]:
     days = written.str.lower().str.replace(r"(\d)(?:st|nd|rd|th)", r"\1", regex=True)
     days = days.str.replace(rf"({'|'.join(MONTHS)})[a-z]*", r" \1 ", regex=True)
     days = days.str.replace(r"^q(\d)\D?(\d+)$", r"\2q\1", regex=True).str.replace(r"w+(\d+)$", r" w \1 1", regex=True)
@@ -113,7 +114,7 @@ def parse_days(written: pd.Series, order: str | None, name: str) -> tuple[pd.Dat
     rivals = [form for form in rivals if not readings[form].equals(readings[best])]
     if most == len(days) and rivals and _evenness(readings[rivals[0]]) > _evenness(readings[best]) / 2:
         at = (readings[best] != readings[rivals[0]]).argmax()
-        choices = " or ".join(f"{readings[form][at]:%d %B %Y} (--dates {_order(form)})" for form in (best, rivals[0]))
+        choices = " or ".join(f"{readings[form][at]:%d %B %Y} ({flag} {_order(form)})" for form in (best, rivals[0]))
         raise UserError(
             f"In column {name!r}, {written[at]!r} may be {choices}, and the spacing does not tell. Pass one."
         )
@@ -142,8 +143,3 @@ def _evenness(days: pd.DatetimeIndex) -> float:
     return float(np.minimum(steps, np.quantile(steps, 0.5, method="lower")).sum() / steps.sum()) * (
         1 if in_order else 0.4
     )
-
-
-def check_order(order: str | None) -> None:
-    if order not in (None, *ORDERS):
-        raise unknown("order of dates", order, ORDERS)

@@ -125,7 +125,8 @@ def _extends_header(top: _Rows, row: int, holds_values: np.ndarray) -> bool:
     """Whether a row holds units or the like. With a single column of values, a word in it is a bad cell."""
     if top.values[row, holds_values].any() or not holds_values.any():
         return False
-    return holds_values.sum() > 1 and (top.words[row, holds_values].any() or top.text[row, 0] == "")
+    dashes = not (top.words[row] | top.values[row]).any()
+    return holds_values.sum() > 1 and (top.words[row, holds_values].any() or top.text[row, 0] == "" or dashes)
 
 
 def _names(headers: np.ndarray) -> list[str]:

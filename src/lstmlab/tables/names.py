@@ -39,9 +39,12 @@ def find_columns(names: Names, columns: Iterable[str]) -> list[str]:
 def distinct(names: Iterable[str]) -> list[str]:
     """Names without stray spaces. A blank one becomes `column3`, a repeated one `name (2)`."""
     seen: Counter[str] = Counter()
-    result = []
+    result: dict[str, None] = {}
     for position, name in enumerate(names, 1):
         name = " ".join(name.split()) or f"column{position}"
-        seen[name] += 1
-        result.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
-    return result
+        unique = name
+        while unique in result:
+            seen[name] += 1
+            unique = f"{name} ({seen[name] + 1})"
+        result[unique] = None
+    return list(result)

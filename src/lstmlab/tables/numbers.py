@@ -78,8 +78,10 @@ def _meanings(shapes: Counter[str], decimal: str) -> tuple[np.ndarray, np.ndarra
             if unit := re.sub(f"[-+−–(){SPACES}]", "", marks):
                 units[at] = unit
                 unit_counts[unit] += count
-    for usual, _ in unit_counts.most_common(1):  # kWh among MWh is not the same number
-        signs[[at for at, unit in units.items() if unit != usual]] = np.nan
+    if unit_counts["%"] < np.dot(list(shapes.values()), ~np.isnan(signs)) / 2:
+        del unit_counts["%"]  # among bare numbers, 4.9% may be 4.9 or 0.049
+    usual = max(unit_counts, key=unit_counts.__getitem__, default=None)  # kWh among MWh is not the same number
+    signs[[at for at, unit in units.items() if unit != usual]] = np.nan
     return signs, powers, grouping
 
 

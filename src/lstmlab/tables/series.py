@@ -1,6 +1,6 @@
 """Reads one time series, or many in long format, and gives an account of how."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
@@ -11,9 +11,9 @@ from lstmlab.errors import UserError
 from lstmlab.tables import threads
 from lstmlab.tables.calendar import Calendar, series_codes
 from lstmlab.tables.columns import Column, label_column, typed_column
-from lstmlab.tables.dates import check_order
 from lstmlab.tables.names import Names, as_list, find_columns
 from lstmlab.tables.ordering import ordered_rows
+from lstmlab.tables.reading import Flag, SeriesReading, forecast_flag
 from lstmlab.tables.source import Origin, Source, open_source
 from lstmlab.tables.spacing import infer_calendar
 from lstmlab.tables.stand_ins import StandIns
@@ -52,51 +52,47 @@ class SeriesTable:
 
 
 def _describe(column: pd.Series) -> str:
-    facts = [f"{column.nunique():,} categories"] * (column.dtype == "category")
+    facts = [f"{column.nunique():,} categories"] if column.dtype == "category" else []
     facts += [f"{column.isna().sum():,} missing"] * column.hasnans
     return f"{column.name} ({', '.join(facts)})" if facts else str(column.name)
+
+
+def read_table(source: Origin, target: Names = None, **options: Any) -> pd.DataFrame:
+    """A CSV, TSV, gzip, xlsx or Parquet file, or a DataFrame, as a frame: sorted, typed and indexed by time.
+
+    Every column comes back, but only the time and those that are named can cause an error. The options are `inputs`,
+    `known`, `time`, `id`, `missing`, `real`, `dates`, `decimal` and `encoding`: see `lstmlab.tables.SeriesReading`.
+    """
+    return read_series(source, target, **options).frame
 
 
 def read_series(
     source: Origin,
     target: Names = None,
     *,
-    inputs: Names = (),
-    known: Names = (),
-    time: Names = None,
-    id: Names = None,
-    missing: Names = (),
-    real: Names = (),
-    dates: str | None = None,
-    decimal: str | None = None,
-    encoding: str | None = None,
     calendar: dict[str, Any] | None = None,
+    flag: Flag = forecast_flag,
+    **options: Any,
 ) -> SeriesTable:
-    """Read a CSV, TSV, gzip, xlsx or Parquet file, or check a DataFrame.
-
-    Args:
-        target, inputs, known: the columns that will be used. Only these can cause an error; all are returned.
-        time: the time column or columns, found if not given. "none" takes the rows in order.
-        id: the column or columns that tell several series apart.
-        missing: words or numbers that mean no value, as `-200` or, for one column, `Close=0`.
-        real: numbers that look like such stand-ins but are true values.
-        dates: "day-first", "month-first" or "year-first", where the dates leave it open.
-        decimal: "." or ",", where the numbers leave it open.
-        calendar: that of an earlier table, which this one must follow.
-    """
-    check_order(dates)
-    opened = open_source(source, as_list(target), decimal, encoding)
+    """`read_table`, with an account of how. `calendar` is that of an earlier table, which this one must follow."""
+    reading = SeriesReading.of(options | {"target": target})
+    opened = open_source(source, as_list(target), reading, flag)
     names = list(opened.cells)
-    targets, known, inputs, ids = (find_columns(role, names) for role in (target, known, inputs, id))
+    if not calendar:
+        reading.check_columns(names)
+    roles = reading.target, reading.known, reading.inputs, reading.id
+    targets, known, inputs, ids = (find_columns(role, names) for role in roles)
     if both := set(targets) & {*known, *ids}:
         raise UserError(f"Column {both.pop()!r} is a target, so it cannot also be passed to --known or --id.")
     inputs = [name for name in inputs if name not in targets + known]
     used = targets + inputs + known
-    found = find_times(opened, as_list(time), dates, taken=targets + ids)
+    found = find_times(opened, as_list(reading.time), taken=targets + ids)
     if found and calendar and calendar["kind"] == "numbers" and found.values.dtype.kind == "M":
         counts = typed_column(opened, found.columns[0], (), asked=False)  # steps 1990 to 2020 only look like years
         found.values = pd.Index(counts.astype("int64")) if isinstance(counts, np.ndarray) else found.values
     if found:
+        if both := set(ids) & set(found.columns):
+            raise UserError(f"Column {both.pop()!r} is the time, so it cannot also be passed to --id.")
         order = f" ({found.order})" if found.order else ""
         opened.notes.append(f"Time: {' + '.join(found.columns)}{order}")
         # Of several time columns, numbers such as the hour stay, since they make useful inputs.
@@ -105,7 +101,7 @@ def read_series(
         opened.notes.append("Time: no column; rows are numbered in the table's order")
 
     earlier = source.attrs.get("real", []) if isinstance(source, pd.DataFrame) else []
-    stand_ins = StandIns(as_list(missing), as_list(real) + earlier)
+    stand_ins = StandIns(as_list(reading.missing), as_list(reading.real) + earlier, flag)
     columns = _typed_columns(opened, names, ids, used, targets, stand_ins)
     id = "/".join(ids) or None
     series = pd.Categorical(columns[id]).codes if id else np.zeros(len(opened.lines), np.int8)
@@ -129,24 +125,10 @@ def read_series(
     pattern = Calendar(**calendar) if calendar else infer_calendar(times, series)
     if calendar:
         pattern.check(times, series)
-    options = {
-        "target": targets,
-        "inputs": inputs,
-        "known": known,
-        "time": as_list(time),
-        "id": ids,
-        **stand_ins.options,
-        "dates": found.order if found else None,
-        "decimal": decimal,
-        "encoding": encoding,
-        "calendar": calendar or pattern.to_dict(),
-    }
+    settled = {"target": targets, "inputs": inputs, "known": known, "time": as_list(reading.time), "id": ids}
+    settled |= stand_ins.options(used or names)
+    options = asdict(reading) | settled | {"dates": found and found.order, "calendar": calendar or pattern.to_dict()}
     return SeriesTable(frame, targets, inputs, known, id, pattern, options, [*opened.notes, *stand_ins.found.values()])
-
-
-def read_table(source: Origin, target: Names = None, **options: Any) -> pd.DataFrame:
-    """A table as a DataFrame: sorted, typed and indexed by time. The options are those of `read_series`."""
-    return read_series(source, target, **options).frame
 
 
 def _typed_columns(

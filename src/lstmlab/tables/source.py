@@ -15,10 +15,12 @@ import pyarrow.compute as pc
 from lstmlab.errors import UserError, unknown
 from lstmlab.tables import limits
 from lstmlab.tables.cells import Cells, from_pandas, pick, spread, stripped
+from lstmlab.tables.dates import ORDERS
 from lstmlab.tables.grid import split_text, split_workbook
 from lstmlab.tables.layout import find_table
 from lstmlab.tables.names import distinct
 from lstmlab.tables.numbers import decimal_votes
+from lstmlab.tables.reading import Flag, Reading, forecast_flag
 from lstmlab.tables.shapes import Shapes
 from lstmlab.tables.text import decode, read_bytes
 
@@ -32,8 +34,9 @@ class Source:
     notes: list[str] = field(default_factory=list)  # the account of the reading so far
     unit: str = "row"
     separator: str | None = None
-    decimal: str | None = None  # as the user gave it
     index: list[str] = field(default_factory=list)  # columns that were a frame's index
+    reading: Reading = field(default_factory=Reading)
+    flag: Flag = forecast_flag
 
     def place(self, position: int | np.integer) -> str:
         return f"{self.unit} {self.lines[position]}"
@@ -59,15 +62,18 @@ class Source:
 
     def decimal_mark(self, name: str, sample: Counter[str]) -> str:
         """The column's own shapes decide, then the other columns. Is 1,234 a thousand? If nothing tells, ask."""
-        if self.decimal:
-            return self.decimal
+        if self.reading.decimal:
+            return self.reading.decimal
         votes, ambiguous = decimal_votes(sample)
-        if not votes and (ambiguous or self.separator == ";"):
+        commas = any("," in shape for shape in sample)
+        workbook = self.unit == "line" and not self.separator  # its true numbers have points, whatever its text has
+        if not votes and (ambiguous or self.separator == ";") and (commas or not workbook):
             votes = self._votes
-        usual = self.separator == "," or (self.separator != ";" and not any("," in shape for shape in sample))
+        usual = self.separator == "," or (self.separator != ";" and not commas)
         if ambiguous and not votes and not usual:
             marked = pc.match_substring_regex(self.text(name), "[.,]").to_numpy()
-            fix = "Pass --decimal , or --decimal . to name the decimal mark."
+            flag = self.flag("decimal")
+            fix = f"Pass {flag} , or {flag} . to name the decimal mark."
             raise self.bad_cell(name, marked, "may hold a decimal mark or a thousands mark", fix)
         return "," if votes < 0 else "."
 
@@ -77,20 +83,23 @@ class Source:
         return sum(decimal_votes(Shapes(self.sample(name, 200)).counts)[0] for name in texts)
 
 
-def open_source(origin: Origin, wanted: list[str], decimal: str | None, encoding: str | None) -> Source:
-    if decimal not in (None, ".", ","):
-        raise unknown("decimal mark", decimal, ["'.'", "','"])
+def open_source(origin: Origin, wanted: list[str], reading: Reading, flag: Flag) -> Source:
+    """`wanted` are names that the header is expected to hold."""
+    if reading.decimal not in (None, ".", ","):
+        raise unknown("decimal mark", reading.decimal, ["'.'", "','"])
+    if reading.dates not in (None, *ORDERS):
+        raise unknown("order of dates", reading.dates, ORDERS)
     if isinstance(origin, pd.DataFrame | pd.Series):
         source = _from_frame(origin.to_frame() if isinstance(origin, pd.Series) else origin)
     elif isinstance(origin, str | Path):
-        source = _from_file(origin, wanted, encoding)
+        source = _from_file(origin, wanted, reading.encoding, flag("encoding"))
     else:
         raise UserError(f"Expected the path of a table or a pandas DataFrame, not {type(origin).__name__}.")
-    source.decimal = decimal
+    source.reading, source.flag = reading, flag
     return source
 
 
-def _from_file(path: str | Path, wanted: list[str], encoding: str | None) -> Source:
+def _from_file(path: str | Path, wanted: list[str], encoding: str | None, encoding_flag: str) -> Source:
     data = read_bytes(path)
     if data.startswith(b"PAR1"):
         return _from_frame(_parquet(data, path))
@@ -100,9 +109,10 @@ def _from_file(path: str | Path, wanted: list[str], encoding: str | None) -> Sou
         grid, sheet = split_workbook(data, wanted)
         notes, separator = [f"Sheet: {sheet}"], None
     else:
-        text = decode(data, path, encoding)
+        text, encoding = decode(data, path, encoding, encoding_flag)
         del data
-        notes, (grid, separator) = [], split_text(text)
+        notes = [f"Encoding: {encoding} ({encoding_flag} names another)"] * (encoding in ("gb18030", "cp1252"))
+        grid, separator = split_text(text)
     body = find_table(grid, wanted, notes)
     cells = {name: pd.Series(body.table[name], dtype="str", copy=False) for name in body.table.column_names}
     return Source(cells, pd.Index(body.lines, copy=False), notes, "line", separator)

@@ -1,6 +1,7 @@
 """Numbers that stand for "no value": -9999, -200, a price of 0."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from lstmlab.errors import UserError
 from lstmlab.tables.columns import as_numbers
 from lstmlab.tables.names import fold
+from lstmlab.tables.reading import Flag
 
 NINES = re.compile(r"-?99+(\.9+)?|-?999+\d\.?9*|-?3276[78]|65535|-?[\d.]+e\+[23]\d")  # and the ends of number formats
 ROUND = re.compile(r"-[1-9]00+|-(\d)\1\1+")
@@ -24,14 +26,16 @@ class StandIns:
 
     missing: list[str]
     real: list[str]
+    flag: Flag
     ordered: bool = True  # whether rows are steps in time, so that a leap to zero tells something
     found: dict[str, str] = field(default_factory=dict)  # entry -> line of the account
     accepted: list[str] = field(default_factory=list)  # suspects that proved real; a few newer rows might not prove it
 
-    @property
-    def options(self) -> dict[str, list[str]]:
-        """What was said and found, as the options that settle the same for newer rows."""
-        return {"missing": self.missing + list(self.found), "real": self.real + self.accepted}
+    def options(self, columns: Iterable[str]) -> dict[str, list[str]]:
+        """What was said and found of these columns, as the options that settle the same for newer rows."""
+        kept = {"", *map(fold, columns)}
+        entries = {"missing": self.missing + list(self.found), "real": self.real + self.accepted}
+        return {key: [entry for entry in entries[key] if fold(entry.rpartition("=")[0]) in kept] for key in entries}
 
     def missing_in(self, name: str) -> list[str]:
         return _for_column(self.missing, name)
@@ -39,7 +43,7 @@ class StandIns:
     def clear(self, name: str, values: np.ndarray, *, asked: bool) -> np.ndarray:
         """The values, in time order, with NaN for sure stand-ins. A doubtful one in an `asked` column is an error."""
         real = as_numbers(_for_column(self.real, name))
-        judged = values
+        judged, missing_flag, real_flag = values, self.flag("missing"), self.flag("real")
         for end in (np.fmin, np.fmax):
             while not np.isnan(value := end.reduce(judged)):
                 if value in real:
@@ -58,11 +62,11 @@ class StandIns:
                 )
                 if verdict == "doubtful":
                     raise UserError(
-                        f"Column {fact}. Pass --missing {entry!r} if that means no value, or --real {entry!r} if it is "
-                        "a true one."
+                        f"Column {fact}. Pass {missing_flag} {entry!r} if that means no value, or "
+                        f"{real_flag} {entry!r} if it is a true one."
                     )
                 if asked:
-                    self.found[entry] = f"{fact}: read as missing (--real {entry!r} keeps it)"
+                    self.found[entry] = f"{fact}: read as missing ({real_flag} {entry!r} keeps it)"
                 values, judged = np.where(hits, np.nan, values), np.where(hits, np.nan, judged)
         return values
 

@@ -1,6 +1,7 @@
 """From a path to bytes, and from bytes to text."""
 
 import gzip
+import math
 import zlib
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from lstmlab.tables import limits
 
 def read_text(path: str | Path, encoding: str | None = None) -> str:
     """The text of a file, which may be gzipped. Without `encoding`: UTF-8, UTF-16, GB18030 or Windows-1252."""
-    return decode(read_bytes(path), path, encoding)
+    return decode(read_bytes(path), path, encoding, "--data.encoding")[0]
 
 
 def read_bytes(path: str | Path) -> bytes:
@@ -33,18 +34,25 @@ def read_bytes(path: str | Path) -> bytes:
     return b"".join(pieces)
 
 
-def decode(data: bytes, path: str | Path, encoding: str | None) -> str:
+def decode(data: bytes, path: str | Path, encoding: str | None, flag: str) -> tuple[str, str]:
+    """The text and its encoding. `flag` is how the user names one."""
     if encoding:
         try:
             text = data.decode(encoding)
         except (LookupError, UnicodeError) as error:
-            raise UserError(f"Cannot read {path} as {encoding}: {error}. Pass another --encoding.") from None
+            raise UserError(f"Cannot read {path} as {encoding}: {error}. Pass another {flag}.") from None
     else:
         usual = ["utf_8", "utf_16", "gb18030", "cp1252"]  # left free, the detector reads GBK as Cyrillic
-        matches = charset_normalizer.from_bytes(data, cp_isolation=usual, threshold=0.5)  # the best first
-        # Valid UTF-8 is no accident, yet with few non-ASCII letters the ranking can put Windows-1252 above it.
+        matches = charset_normalizer.from_bytes(data, cp_isolation=usual, threshold=math.inf)  # the best first
+        # Valid UTF-8 is no accident, yet the detector may rank it low or, under any threshold, drop it as too messy.
         match = max(matches, key=lambda found: "utf_8" in found.could_be_from_charset, default=None)
-        text = "\0" if match is None else str(match)
-    if "\0" in text:
-        raise UserError(f"{path} does not look like text. If it is, name its encoding with --encoding.")
-    return text.removeprefix("\ufeff")
+        if match is None:
+            raise UserError(f"{path} does not look like text. If it is, name its encoding with {flag}.")
+        text, encoding = str(match), match.encoding
+    if (at := text.find("\0")) >= 0:
+        line = text.count("\n", 0, at) + 1
+        raise UserError(
+            f"{path} holds a NUL character on line {line}, so it is damaged, or no text, or in an encoding that must "
+            f"be named with {flag}."
+        )
+    return text.removeprefix("\ufeff"), encoding

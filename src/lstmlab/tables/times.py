@@ -8,17 +8,16 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lstmlab.errors import UserError
 from lstmlab.tables.cells import TEXT, factorize
 from lstmlab.tables.columns import typed_column
 from lstmlab.tables.dates import CLOCK, DATE, parse_clocks, parse_dates, parse_days, respell
 from lstmlab.tables.names import find_columns, fold
+from lstmlab.tables.numbers import parse_numbers
+from lstmlab.tables.numeric_times import DATE_NAME, DATED_NAME, from_numbers
 from lstmlab.tables.source import Source
 
 # These match folded names.
-DATE_NAME = re.compile(r"(trade|trading)?(date|datetime|timestamp)(utc|\(.*\))?|ds|datum|fecha|(交易)?日期")
-DATED_NAME = re.compile(
-    rf"{DATE_NAME.pattern}|.*(date|time|stamp).*|dt|ts|day|week|month|year|yr|period|when|unix|epoch|yyyy.*|时间|年份?|月份"
-)
 COUNTER_NAME = re.compile(r"t|time(\(.*\)|s|idx|index|step)?|step|period|day|week|month|row|时间")
 CLOCK_NAME = re.compile(r"time|hour|^hr|clock|period|interval|slot|zeit|hora|heure|时|^column\d")
 PARTS = {
@@ -39,8 +38,8 @@ LAYOUTS = {  # parts that make a date, and what follows the year when they are w
     ("year", "month"): " ",
     ("year", "quarter"): " q",
 }
-DIGIT_FORMATS = {4: "%Y", 6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
-FIX = "Correct it, name the time column with --time, or pass --time none to take the rows in order."
+# Such as 3. März 2024, which is surely a date, though not one that can be read
+FOREIGN_DATE = r"(?:\d\d?\W+(?:de )?\w+\W+(?:de )?(?:19|20)\d\d|(?:19|20)\d\d\W\d\d\W\d\d)(?:[ ,T].*)?"
 
 
 @dataclass
@@ -50,7 +49,7 @@ class Times:
     order: str | None = None  # of day and month
 
 
-def find_times(source: Source, given: list[str], order: str | None, taken: list[str]) -> Times | None:
+def find_times(source: Source, given: list[str], taken: list[str]) -> Times | None:
     """The times in the `given` columns, or else in the likeliest ones that are not `taken`. None if there are none."""
     names = list(source.cells)
     if source.index == ["row"] and given in ([], ["none"]):  # a frame that was read before, and numbered
@@ -60,21 +59,21 @@ def find_times(source: Source, given: list[str], order: str | None, taken: list[
     if source.index and not {*map(fold, given)} <= {*map(fold, names)} and source.cells[names[0]].dtype.kind == "M":
         given = []  # a frame that was read before has those columns as its index
     if not given:
-        return _likeliest(source, [name for name in names if name not in taken], order)
+        return _likeliest(source, [name for name in names if name not in taken])
     names = find_columns(given, names)
-    return _from_parts(source, names) or _with_clock(source, time_column(source, names[0], order), names[1:])
+    return _from_parts(source, names) or _with_clock(source, time_column(source, names[0]), names[1:])
 
 
-def _likeliest(source: Source, names: list[str], order: str | None) -> Times | None:
+def _likeliest(source: Source, names: list[str]) -> Times | None:
     """Written dates come first, then dates in parts, then numbers."""
     ranked = sorted(names, key=lambda name: (name not in source.index, not DATE_NAME.fullmatch(fold(name))))
     dated = (name for name in ranked if _holds_dates(source, name))
     if (name := next(dated, None)) is not None:
         if name in source.index:
-            return _dates(source, name, order)
+            return _dates(source, name)
         if not DATE_NAME.fullmatch(fold(name)):  # a day of export or of opening varies less than the time does
             name = max([name, *dated], key=lambda name: len(source.sample(name, 1000).unique()))
-        return _with_clock(source, _dates(source, name, order), names)
+        return _with_clock(source, _dates(source, name), names)
     if times := _from_parts(source, names):
         return times
     for name in ranked:
@@ -84,11 +83,12 @@ def _likeliest(source: Source, names: list[str], order: str | None) -> Times | N
             continue
         numbers = typed_column(source, name, (), asked=False)
         if isinstance(numbers, np.ndarray) and not np.isnan(numbers).all():
-            found = isinstance(_from_numbers(numbers, name), pd.DatetimeIndex) or (counter and _counts(numbers, folded))
+            found = isinstance(from_numbers(numbers, name), pd.DatetimeIndex) or (counter and _counts(numbers, folded))
         else:  # dates that cannot be read are an error, since the rows might be newest first
             found = DATED_NAME.fullmatch(folded) and _mostly(source, name, r".*(?:19|20)\d\d.*")
+            found = found or _mostly(source, name, FOREIGN_DATE)
         if found or DATE_NAME.fullmatch(folded):
-            return _with_clock(source, time_column(source, name, order), names)
+            return _with_clock(source, time_column(source, name), names)
     return None
 
 
@@ -111,53 +111,37 @@ def _mostly(source: Source, name: str, pattern: str | re.Pattern[str]) -> bool:
     return sum(map(bool, map(re.compile(pattern).fullmatch, sample))) > len(sample) / 2
 
 
-def time_column(source: Source, name: str, order: str | None) -> Times:
+def time_column(source: Source, name: str) -> Times:
     if not _holds_dates(source, name):
         numbers = typed_column(source, name, (), asked=False)
-        if isinstance(numbers, np.ndarray):
-            return _complete(source, Times(_from_numbers(numbers, name), [name]))
-    return _dates(source, name, order)
+        if not isinstance(numbers, np.ndarray) and _mostly(source, name, r"\d+"):  # so that the bad cell is blamed
+            numbers = parse_numbers(source.text(name), ".")
+        if isinstance(numbers, np.ndarray) and not np.isnan(numbers).all():
+            return _complete(source, Times(from_numbers(numbers, name), [name]))
+    return _dates(source, name)
 
 
-def _dates(source: Source, name: str, order: str | None) -> Times:
+def _dates(source: Source, name: str) -> Times:
     cells = source.cells[name]
     if isinstance(cells.dtype, pd.PeriodDtype):
         values, order = pd.PeriodIndex(cells).to_timestamp(), None
     elif cells.dtype.kind == "M":
         values, order = pd.DatetimeIndex(cells), None
     else:
-        values, order = parse_dates(source.text(name), name, order)
+        values, order = parse_dates(source.text(name), name, source.reading.dates, source.flag("dates"))
     return _complete(source, Times(values, [name], order))
+
+
+def _bad_time(source: Source, name: str, bad: np.ndarray, problem: str) -> UserError:
+    flag = source.flag("time")
+    fix = f"Correct it, name the time column with {flag}, or pass {flag} none to take the rows in order."
+    return source.bad_cell(name, bad, problem, fix)
 
 
 def _complete(source: Source, times: Times) -> Times:
     if times.values.hasnans:
-        raise source.bad_cell(times.columns[0], times.values.isna(), "is not a date in the column's format", FIX)
+        raise _bad_time(source, times.columns[0], times.values.isna(), "is not a date in the column's format")
     return times
-
-
-def _from_numbers(numbers: np.ndarray, name: str) -> pd.Index:
-    """Dates if the numbers are 20240131, years, Unix time or spreadsheet days; otherwise the numbers."""
-    low, high = np.nanquantile(numbers, [0.02, 0.98], method="nearest")  # a bad cell does not change the format
-    whole = not (numbers % 1 > 0).any()
-    named = DATED_NAME.fullmatch(fold(name))
-    digits = len(f"{low:.0f}")
-    if whole and digits in DIGIT_FORMATS and (named or digits >= 8) and 1600 <= low / 10 ** (digits - 4) < 2200:
-        codes, distinct = pd.factorize(numbers, use_na_sentinel=False)
-        text = pd.Series(distinct).map("{:.0f}".format).astype("str")
-        text, form = text.where(text.str.len() == digits), DIGIT_FORMATS[digits]
-        if digits == 6 and "week" in fold(name):
-            text, form = text + "1", "%G%V%u"
-        dates = pd.to_datetime(text, format=form, errors="coerce")
-        if dates.notna().mean() > 0.9 and high / 10 ** (digits - 4) < 2200:
-            return pd.DatetimeIndex(dates)[codes]
-    if named:
-        for per_second in (1, 1e3, 1e6, 1e9):
-            if low / per_second > 1e8 and high / per_second < 5e9:
-                return pd.to_datetime(np.round(numbers * (1e6 / per_second)), unit="us", errors="coerce")
-        if low > (10_000 if DATE_NAME.fullmatch(fold(name)) else 30_000) and high < 60_000:
-            return pd.to_datetime(np.round((numbers - 25_569) * 86_400), unit="s", errors="coerce")  # 25,569 is 1970
-    return pd.Index(numbers.astype("int64") if whole and (np.abs(numbers) < 2**53).all() else numbers)
 
 
 def _parts(names: list[str]) -> dict[str, str]:
@@ -172,9 +156,10 @@ def _from_parts(source: Source, names: list[str]) -> Times | None:
     columns = [parts[part] for part in layout]
     codes, written = factorize(pc.binary_join_element_wise(*map(source.text, columns), pa.scalar(" ", TEXT)))
     written = pd.Series(written, dtype="str").str.replace(r"\.0\b", "", regex=True)
-    dates = parse_days(written.str.replace(" ", LAYOUTS[layout], n=1), None, columns[0])[0][codes]
+    written = written.str.replace(" ", LAYOUTS[layout], n=1)
+    dates = parse_days(written, columns[0], "year-first", source.flag("dates"))[0][codes]
     if dates.hasnans:
-        raise source.bad_cell(columns[-1], dates.isna(), f"gives no date from {', '.join(columns)}", FIX)
+        raise _bad_time(source, columns[-1], dates.isna(), f"gives no date from {', '.join(columns)}")
     return _with_clock(source, Times(dates, columns), names)
 
 
@@ -187,7 +172,7 @@ def _with_clock(source: Source, times: Times, names: list[str]) -> Times:
     for name in names:
         if (clocks := _clocks(source, name, dates)) is not None:
             if clocks.hasnans:
-                raise source.bad_cell(name, clocks.isna(), "is not a time of day", FIX)
+                raise _bad_time(source, name, clocks.isna(), "is not a time of day")
             return Times(dates + clocks, [*times.columns, name], times.order)
     parts = _parts(names)
     for part in ("hour", "minute", "second"):
@@ -195,7 +180,7 @@ def _with_clock(source: Source, times: Times, names: list[str]) -> Times:
             break
         numbers: np.ndarray = np.asarray(typed_column(source, parts[part], (), asked=True, numeric=True))
         if (bad := ~((numbers >= 0) & (numbers <= (24 if part == "hour" else 60)))).any():
-            raise source.bad_cell(parts[part], bad, f"is no {part}", FIX)
+            raise _bad_time(source, parts[part], bad, f"is no {part}")
         times = Times(times.values + pd.to_timedelta(numbers, unit=part), [*times.columns, parts[part]], times.order)
     return times
 

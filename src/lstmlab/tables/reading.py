@@ -1,0 +1,71 @@
+"""What a user may say about a table, and how a message tells them to say it."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields
+from typing import Any, Self, TypeAlias
+
+from lstmlab.errors import unknown
+from lstmlab.tables.names import as_list, find_columns
+
+Flag: TypeAlias = Callable[[str], str]  # from an option's name to what the user types
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read a table where it leaves something open.
+
+    Args:
+        missing: Words or numbers that mean no value, as `-200` or, for one column, `Close=0`.
+        real: Numbers that look like such stand-ins but are true values.
+        dates: "day-first", "month-first" or "year-first".
+        decimal: "." or ",".
+        encoding: Of the file's text.
+    """
+
+    missing: list[str | float] | str | float | None = None
+    real: list[str | float] | str | float | None = None
+    dates: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+
+    @classmethod
+    def of(cls, options: dict[str, Any]) -> Self:
+        """From a user's keywords, as plain data that a config can store."""
+        names = [field.name for field in fields(cls)]
+        for name in options.keys() - names:
+            raise unknown("argument", name, names)
+        single = ("dates", "decimal", "encoding")
+        plain: Any = {name: value if name in single else as_list(value) or None for name, value in options.items()}
+        return cls(**plain)
+
+    def check_columns(self, columns: Iterable[str]) -> None:
+        """Refuses `Colse=0`, which would do nothing."""
+        named = (entry.rpartition("=")[0] for entry in as_list(self.missing) + as_list(self.real))
+        find_columns([name for name in named if name], columns)
+
+
+@dataclass(frozen=True)
+class SeriesReading(Reading):
+    """The columns of a time series, and how to read them.
+
+    Args:
+        target: What to forecast.
+        inputs: Other columns whose past may help.
+        known: Columns whose future is known.
+        time: The time column or columns, found if not given. "none" takes the rows in order.
+        id: The column or columns that tell several series apart.
+    """
+
+    target: list[str] | str | None = None
+    inputs: list[str] | str | None = None
+    known: list[str] | str | None = None
+    time: list[str] | str | None = None
+    id: list[str] | str | None = None
+
+
+def forecast_flag(option: str) -> str:
+    return f"--{option}"
+
+
+def train_flag(option: str) -> str:
+    return "--data.time" if option == "time" else f"--data.reading.{option}"
