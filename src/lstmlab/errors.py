@@ -17,4 +17,5 @@ def unknown(kind: str, name: object, choices: Iterable[object]) -> UserError:
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     if len(names) > _MOST_LISTED:
         names = [*names[: _MOST_LISTED - 10], "...", *names[-10:]]
-    return UserError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(names)}.")
+    listed = f"Choose from: {', '.join(names)}." if names else "There are none."
+    return UserError(f"Unknown {kind} {name!r}.{hint} {listed}")

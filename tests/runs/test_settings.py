@@ -7,7 +7,7 @@ import yaml
 from samples import metrics, same_weights
 
 from lstmlab import cli
-from lstmlab.runs.settings import compose
+from lstmlab.runs.settings import compose, flatten
 
 SMOKE = "train lstm_sine --config smoke"
 
@@ -117,3 +117,10 @@ assert not {"torch", "pandas", "matplotlib"} & set(sys.modules)
 @pytest.mark.parametrize(("name", "value"), [("val_check_interval", 5000), ("limit_val_batches", 0.0001)])
 def test_a_setting_that_does_not_fit_the_data_is_named(name, value, command):
     assert name in command(f"{SMOKE} --trainer.{name} {value}", status=2).err
+
+
+@pytest.mark.parametrize("cell", ["gru", "my_cells.Mine"])
+def test_a_cell_of_ones_own_goes_where_a_name_does(cell):
+    assert flatten(compose("lstm_order"))["model.net.cell.chrono"] == 100
+    flat = flatten(compose("lstm_order", overrides={"model.net.cell": cell}))
+    assert flat["model.net.cell"] == cell and "model.net.cell.chrono" not in flat

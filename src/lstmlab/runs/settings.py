@@ -140,6 +140,8 @@ def _merge(old: Any, new: Any) -> Any:
         elif new.get("class_path", old["class_path"]) != old["class_path"]:
             return deepcopy(new)  # a whole new description
     merged = old | {key: _merge(old.get(key), value) for key, value in new.items()}
+    if isinstance(new.get("cell"), str):  # a name or a class path stands for the whole cell, with its own defaults
+        merged["cell"] = new["cell"]
     if isinstance(old.get("callbacks"), list) and isinstance(new.get("callbacks"), list):
         merged["callbacks"] = old["callbacks"] + [item for item in new["callbacks"] if item not in old["callbacks"]]
     return merged
