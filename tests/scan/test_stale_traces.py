@@ -1,5 +1,6 @@
 """A trace holds Python's numbers as constants. Wherever one is changed, the kernels must follow."""
 
+from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
 
@@ -76,6 +77,20 @@ def test_every_change_is_followed(monkeypatch):
         assert_agrees(layer, x)
         change(1.0)
         assert torch.equal(layer(x)[0], before)
+
+
+def test_options_in_slots_and_in_torchs_layers():
+    @dataclass(frozen=True, slots=True)
+    class Slotted(Cell):
+        leak: float
+
+        def step(self, w, x, s):
+            return {"h": self.leak * s.h + rectifier(w.h(x))}
+
+    rectifier, x = torch.nn.LeakyReLU(), torch.randn(5, 2, 3)
+    for leak, slope in [(0.5, 0.1), (0.25, 0.1), (0.25, 0.2)]:
+        rectifier.negative_slope = slope
+        assert_agrees(Recurrent(Slotted(leak), 3, 4, backend="fused"), x)
 
 
 def test_a_global_that_only_shares_a_name_traces_nothing(monkeypatch):

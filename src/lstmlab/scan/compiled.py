@@ -17,7 +17,7 @@ from lstmlab.scan.fused import Kernels
 from lstmlab.scan.gpu.kernels import GpuKernels
 from lstmlab.scan.program import Program
 from lstmlab.scan.step import Step
-from lstmlab.scan.surroundings import Surroundings
+from lstmlab.scan.surroundings import Surroundings, options_of
 from lstmlab.scan.trace import trace
 
 EMITTERS: dict[str, Callable[[Program], Kernels]] = {"cpu": CpuKernels, "cuda": GpuKernels}  # by device type
@@ -43,7 +43,7 @@ def kernels_for(step: Step, weights: Values, inputs: Values, states: Sequence[Te
     # The kernels trust all that this key holds, and `_compile` checks it.
     sizes = inputs["x"].shape[2], states[0].shape[1], *map(_shape_of, weights.values())
     kinds = map(_kind_of, (*inputs.values(), *states, *weights.values()))
-    key = type(step.cell), repr(vars(step.cell)), step.outputs, step.training, *inputs, *weights, *sizes, *kinds
+    key = type(step.cell), repr(options_of(step.cell)), step.outputs, step.training, *inputs, *weights, *sizes, *kinds
     if (traced := _by_step.get(key)) is None or not traced.surroundings.unchanged():
         surroundings = Surroundings(step.cell)
         try:

@@ -7,7 +7,7 @@ import random
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from types import BuiltinMethodType, CodeType, FunctionType, MethodType
+from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from lstmlab.cells.contract import Cell
 LIBRARIES = {"torch", "numpy", *sys.stdlib_module_names}  # their code is taken to stay as it is
 ATTRIBUTE_USES = {"LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "LOAD_CONST"}  # a constant may go to getattr
 
+options_of = object.__getstate__  # as `vars`, but with slots too
 Read = Callable[[], object]
 
 
@@ -24,14 +25,13 @@ class Surroundings:
     """The code, class attributes, globals and closures that a cell's step names, and all that those name in turn."""
 
     def __init__(self, cell: Cell) -> None:
-        self._options = dict(vars(cell))
         self._names, known = {"step", "states", "__call__", "forward", "backward"}, 0
         while known < len(self._names):  # a function found late may name an attribute of an object found early
             known = len(self._names)
             self._found: dict[int, object] = {id(cell): cell}
             self._references: list[Read] = []
             self._contents: list[Read] = []
-            self._visit([type(cell), *(value for name, value in self._options.items() if name in self._names)])
+            self._visit([type(cell), options_of(cell)])
         self._objects, self._values = [read() for read in self._references], [read() for read in self._contents]
 
     def random_state(self) -> bytes:
@@ -67,8 +67,9 @@ class Surroundings:
             self._names.update(name for use, name in named if use in ATTRIBUTE_USES)
             yield from (partial(thing.__globals__.get, name) for use, name in named if use == "LOAD_GLOBAL")
             yield partial(getattr, thing, "__code__")  # a notebook's autoreload replaces it
-            yield from (partial(getattr, cell, "cell_contents") for cell in thing.__closure__ or ())
+            yield from (partial(_enclosed, variable) for variable in thing.__closure__ or ())
         elif isinstance(thing, type):
+            self._names.update(getattr(thing, "__constants__", ()))  # the options of a layer such as nn.LeakyReLU
             for name in self._names.intersection(dir(thing)) if thing.__module__ != "builtins" else ():
                 for base in thing.__mro__:  # a subclass may yet come to override it
                     yield partial(vars(base).get, name)
@@ -98,6 +99,13 @@ def _fixed_parts(thing: Any) -> Iterable[object]:
         case partial():
             return thing.func, thing.args, thing.keywords
     return [type(thing)]
+
+
+def _enclosed(variable: CellType) -> object:
+    try:
+        return variable.cell_contents
+    except ValueError:  # not assigned yet
+        return None
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
