@@ -1,26 +1,30 @@
-"""Time and peak memory of `read_table` on made-up files of 8 columns, beside pandas told every detail of each file.
+"""Time and peak memory of `read_table` on made-up files of 8 columns, beside both engines of `pandas.read_csv`,
+which are told every detail of each file.
 
 python benchmarks/tables.py [ROWS ...]
 """
 
 import multiprocessing
 import resource
+import statistics
 import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from lstmlab.tables import read_series, read_table
+from lstmlab.tables import read_table
 
 STYLES = {
     "plain": {"date_format": "%Y-%m-%d %H:%M:%S"},
     "european": {"date_format": "%d.%m.%Y %H:%M", "sep": ";", "decimal": ","},
     "2,000 series": {"date_format": "%Y-%m-%d %H:%M:%S"},
 }
+TURNS = 3
 
 
 def write(path, rows, style):
@@ -37,9 +41,12 @@ def ours(path, style):
     return read_table(path, "y", id="f" if "series" in style else None)
 
 
-def pandas(path, style):
-    frame = pd.read_csv(path, parse_dates=["time"], **STYLES[style])
+def pandas(engine, path, style):
+    frame = pd.read_csv(path, engine=engine, parse_dates=["time"], **STYLES[style])
     return frame.sort_values(["f", "time"] if "series" in style else "time").set_index("time")
+
+
+READERS = {"read_table": ours, "pandas": partial(pandas, "c"), "pandas, pyarrow engine": partial(pandas, "pyarrow")}
 
 
 def measure(reader, path, style):
@@ -54,21 +61,22 @@ def in_new_process(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
+def cell(turns):
+    seconds, memory = map(statistics.median, zip(*turns, strict=True))
+    return f"{seconds:.2f} s, {memory:.2f} GB"
+
+
 def main(sizes):
-    print("| File | Rows | read_table, s | pandas, s | read_table, GB | pandas, GB |\n|---|---|---|---|---|---|")
+    print(f"| File | Rows | {' | '.join(READERS)} |\n|---|---|{'---|' * len(READERS)}")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "table.csv"
         for style in STYLES:
             for rows in sizes:
                 in_new_process(write, path, rows, style)
-                (seconds, memory), peer = (in_new_process(measure, reader, path, style) for reader in (ours, pandas))
-                print(f"| {style} | {rows:,} | {seconds:.2f} | {peer[0]:.2f} | {memory:.2f} | {peer[1]:.2f} |")
-        write(path, 5000, "plain")
-        table = read_series(path, "y")
-    start = time.perf_counter()
-    for _ in range(200):
-        read_series(table.frame, **table.options)
-    print(f"\nChecking a clean frame of 5,000 rows again: {(time.perf_counter() - start) * 5:.2f} ms")
+                turns = [
+                    [in_new_process(measure, read, path, style) for read in READERS.values()] for _ in range(TURNS)
+                ]
+                print(f"| {style} | {rows:,} | {' | '.join(map(cell, zip(*turns, strict=True)))} |")
 
 
 if __name__ == "__main__":

@@ -48,6 +48,14 @@ REWRITES = {  # rarer spellings, turned into usual ones
     r"^(.*\d) [-–] \d.*$": r"\1",  # a period counts from its start
     r"^(\d\d?:\d\d)-\d\d?:\d\d$": r"\1",
 }
+_IN_WORDS = {  # applied in turn
+    r"(\d)(?:st|nd|rd|th)": r"\1",
+    rf"({'|'.join(MONTHS)})[a-z]*": r" \1 ",
+    r"^q(\d)\D?(\d+)$": r"\2q\1",
+    r"w+(\d+)$": r" w \1 1",
+    **{f"q+{quarter + 1}$": f" {3 * quarter + 1}" for quarter in range(4)},
+    r"(\d)m": r"\1 ",
+}
 
 
 def respell(text: Cells) -> Cells:
@@ -94,15 +102,9 @@ def _minutes(offset: str) -> float:
 
 
 def parse_days(written: pd.Series, name: str, order: str | None, flag: str) -> tuple[pd.DatetimeIndex, str | None]:
-    days = written.str.lower().str.replace(r"(\d)(?:st|nd|rd|th)", r"\1", regex=True)
-    days = days.str.replace(rf"({'|'.join(MONTHS)})[a-z]*", r" \1 ", regex=True)
-    days = days.str.replace(r"^q(\d)\D?(\d+)$", r"\2q\1", regex=True).str.replace(r"w+(\d+)$", r" w \1 1", regex=True)
-    for quarter in range(4):
-        days = days.str.replace(f"q+{quarter + 1}$", f" {3 * quarter + 1}", regex=True)
-    days = days.str.replace(r"(\d)m", r"\1 ", regex=True).str.replace(r"[^0-9a-z]+", " ", regex=True).str.strip()
-
-    probe = days.iloc[:: len(days) // 20 + 1]
-    formats = [form for form in FORMATS if _with_format(probe, form).notna().any()] or FORMATS[:1]
+    """In the format that fits the most of them or, of several, spaces them evenly. `flag` gives the `order`."""
+    days = _spaced(written)
+    formats = _possible_formats(days.iloc[:: len(days) // 20 + 1]) or FORMATS[:1]
     if order:
         formats = [form for form in formats if _order(form) in (order, None)] or formats
     readings = {form: _with_format(days, form) for form in formats}
@@ -121,6 +123,22 @@ def parse_days(written: pd.Series, name: str, order: str | None, flag: str) -> t
     return readings[best], _order(best)
 
 
+def _spaced(written: pd.Series) -> pd.Series:
+    """As `FORMATS` expect: Sept 1st, 2020 is `sep 1 2020`, Q3 2020 is `2020 7`, and 2020-W05 is `2020 w 05 1`."""
+    days = written.str.lower()
+    for pattern, usual in _IN_WORDS.items() if days.str.contains("[a-z]").any() else ():
+        days = days.str.replace(pattern, usual, regex=True)
+    return days.str.replace(r"[^0-9a-z]+", " ", regex=True).str.strip()
+
+
+def _possible_formats(days: pd.Series) -> list[str]:
+    """Those that fit one of a few days. A glance at the parts' lengths spares most of the slow attempts."""
+    text, parts = "\n".join(days.tolist()), {"%Y": r"\d{4}", "%G": r"\d{4}", "%b": "[a-z]{3}"}
+    patterns = {form: re.sub("%.", lambda code: parts.get(code[0], r"\d{1,3}"), form) for form in FORMATS}
+    similar = [form for form in FORMATS if re.search(f"(?m)^{patterns[form]}$", text)]
+    return [form for form in similar if _with_format(days, form).notna().any()]
+
+
 def _order(form: str) -> str | None:
     if "%m" not in form or "%d" not in form:
         return None
@@ -136,10 +154,9 @@ def _with_format(days: pd.Series, form: str) -> pd.DatetimeIndex:
 
 def _evenness(days: pd.DatetimeIndex) -> float:
     """The share of their span that the days fill at their usual step. Swapping day and month tears holes in it."""
-    steps = np.diff(np.unique(days.dropna().asi8))
+    steps = np.diff(np.sort(days.dropna().unique().asi8))
     if not len(steps):
         return 1.0
     in_order = days.is_monotonic_increasing or days.is_monotonic_decreasing
-    return float(np.minimum(steps, np.quantile(steps, 0.5, method="lower")).sum() / steps.sum()) * (
-        1 if in_order else 0.4
-    )
+    share = np.minimum(steps, np.quantile(steps, 0.5, method="lower")).sum() / steps.sum()
+    return float(share if in_order else 0.4 * share)
