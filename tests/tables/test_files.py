@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from lstmlab.errors import UserError
-from lstmlab.tables import grid, limits, read_rows, read_series, read_table, read_text, threads, write_csv
+from lstmlab.tables import cells, grid, limits, read_rows, read_series, read_table, read_text, threads, write_csv
 
 ROWS = "2024-01-01,1.5\n2024-01-02,2.5\n2024-01-03,3.5\n"
 
@@ -144,6 +144,14 @@ def test_limits_hold_for_what_a_file_unpacks_to(save, monkeypatch):
         read_table(save("1,2\n" * 51))
 
 
+def test_the_frame_may_be_edited_and_leaves_its_source_alone(save):
+    first = read_table(save("date,y\n" + ROWS))
+    first.iloc[0, 0] = 7
+    second = read_table(first)
+    second.iloc[0, 0] = 8
+    assert first.y.tolist() == [7, 2.5, 3.5]
+
+
 def test_unused_columns_never_fail_until_they_are_used(save):
     frame = read_table(save("date,y,x\n2024-01-01,1,2\n2024-01-02,2,3\n2024-01-03,3,oops\n"), "y")
     with pytest.raises(UserError, match="column 'x': 'oops'"):
@@ -180,6 +188,7 @@ def test_torch_is_not_imported():
 def test_a_file_read_in_pieces_keeps_its_rows_and_line_numbers(quoted, save, monkeypatch):
     monkeypatch.setattr(grid, "PIECE", 100)
     monkeypatch.setattr(threads, "LEAST_ROWS", 10)
+    monkeypatch.setattr(cells, "_CAST_ROWS", 64)
     lines = [f"{999 - row},{row}.5" + ",note" * (row % 3 > 0) for row in range(900)]
     lines[700] = '299,700.5,"two\nlines"' if quoted else lines[700]
     text = "Title\nt,y,note\n" + "\n".join(lines)

@@ -13,6 +13,7 @@ from lstmlab.tables import threads
 TEXT = pa.large_string()  # as pandas holds it, so that nothing is copied between the two
 Cells: TypeAlias = pa.ChunkedArray
 _MOST_RUNS = 200
+_CAST_ROWS = 50_000  # at a time
 
 
 def from_pandas(column: pd.Series) -> Cells:
@@ -72,15 +73,19 @@ def blanked(cells: Cells, words: Collection[str]) -> Cells:
     return pc.if_else(found, "", cells)
 
 
-def cast(cells: Cells, kind: pa.DataType) -> np.ndarray | None:
+def cast(cells: Cells, dtype: str) -> np.ndarray | None:
     """Numbers or times that are written as programs write them. None if a cell is not."""
-    size = max(len(cells) // 8, threads.LEAST_ROWS // 2)
+    values, kind = np.empty(len(cells), dtype), pa.from_numpy_dtype(np.dtype(dtype))
+
+    def fill(start: int) -> None:
+        values[start : start + _CAST_ROWS] = cells.slice(start, _CAST_ROWS).cast(kind).to_numpy()
+
     try:
         cells[:100].cast(kind)  # Arrow is slow to fail on a long column
-        parts = threads.each(lambda at: cells.slice(at, size).cast(kind), range(0, len(cells), size), len(cells))
+        threads.each(fill, range(0, len(cells), _CAST_ROWS), len(cells))
     except pa.ArrowInvalid:
         return None
-    return pa.chunked_array([chunk for part in parts for chunk in part.chunks]).to_numpy()
+    return values
 
 
 def factorize(cells: Cells | pa.Array) -> tuple[np.ndarray, pa.Array]:

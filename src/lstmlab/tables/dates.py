@@ -70,7 +70,7 @@ def respell(text: Cells) -> Cells:
 def parse_dates(text: Cells, name: str, order: str | None, flag: str) -> tuple[pd.DatetimeIndex, str | None]:
     """The column's times, NaT where a cell does not fit, and the order of day and month if there was a choice."""
     text = respell(text)
-    if (iso := cast(text, pa.timestamp("us"))) is not None:
+    if (iso := cast(text, "datetime64[us]")) is not None:
         return pd.DatetimeIndex(iso, copy=False), None
     days, clocks, offsets = Shapes(text).extract(DATE, "day", "clock", "offset")
     codes, days = factorize(days)  # a long table has few different days, clock times and offsets

@@ -41,7 +41,7 @@ def plain_numbers(cells: Cells, decimal: str = ".") -> np.ndarray | None:
         pieces = (to_bytes(chunk) for chunk in cells.chunks if len(chunk))
         cells = pa.chunked_array([from_bytes(data.tobytes().translate(_COMMA_TO_POINT), at) for data, at in pieces])
     present = filled(cells)
-    return cast(cells if present.all() else pc.if_else(present, cells, None), pa.float64())
+    return cast(cells if present.all() else pc.if_else(present, cells, None), "float64")
 
 
 def parse_numbers(cells: Cells, decimal: str) -> np.ndarray:

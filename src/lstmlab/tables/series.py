@@ -17,7 +17,7 @@ from lstmlab.tables.reading import Flag, SeriesReading, forecast_flag
 from lstmlab.tables.source import Origin, Source, open_source
 from lstmlab.tables.spacing import infer_calendar
 from lstmlab.tables.stand_ins import StandIns
-from lstmlab.tables.times import find_times
+from lstmlab.tables.times import Times, find_times
 
 
 @dataclass
@@ -86,19 +86,11 @@ def read_series(
         raise UserError(f"Column {both.pop()!r} is a target, so it cannot also be passed to --known or --id.")
     inputs = [name for name in inputs if name not in targets + known]
     used = targets + inputs + known
-    found = find_times(opened, as_list(reading.time), taken=targets + ids)
-    if found and calendar and calendar["kind"] == "numbers" and found.values.dtype.kind == "M":
-        counts = typed_column(opened, found.columns[0], (), asked=False)  # steps 1990 to 2020 only look like years
-        found.values = pd.Index(counts.astype("int64")) if isinstance(counts, np.ndarray) else found.values
-    if found:
-        if both := set(ids) & set(found.columns):
-            raise UserError(f"Column {both.pop()!r} is the time, so it cannot also be passed to --id.")
-        order = f" ({found.order})" if found.order else ""
-        opened.notes.append(f"Time: {' + '.join(found.columns)}{order}")
-        # Of several time columns, numbers such as the hour stay, since they make useful inputs.
-        names = [name for name in names if name not in found.columns or len(found.columns) > 2 or name in used]
-    else:
-        opened.notes.append("Time: no column; rows are numbered in the table's order")
+    found = _times(
+        opened, as_list(reading.time), targets, ids, counted=bool(calendar and calendar["kind"] == "numbers")
+    )
+    if found and len(found.columns) <= 2:  # of more, numbers such as the hour stay, since they make useful inputs
+        names = [name for name in names if name not in found.columns or name in used]
 
     earlier = source.attrs.get("real", []) if isinstance(source, pd.DataFrame) else []
     stand_ins = StandIns(as_list(reading.missing), as_list(reading.real) + earlier, flag)
@@ -118,7 +110,8 @@ def read_series(
     for name in targets:
         if np.isnan(columns[name]).all():
             raise UserError(f"Column {name!r} holds no values. Name another --target.")
-    frame = pd.DataFrame(columns, index=times)
+    # A file's columns are ours to keep, but pandas warns of a frame with over 100 that were not copied into one block.
+    frame = pd.DataFrame(columns, index=times, copy=opened.unit == "row" or len(columns) > 100)
     if stand_ins.real and not calendar:
         frame.attrs["real"] = stand_ins.real  # so that the frame is not questioned a second time
 
@@ -129,6 +122,21 @@ def read_series(
     settled |= stand_ins.options(used or names)
     options = asdict(reading) | settled | {"dates": found and found.order, "calendar": calendar or pattern.to_dict()}
     return SeriesTable(frame, targets, inputs, known, id, pattern, options, [*opened.notes, *stand_ins.found.values()])
+
+
+def _times(source: Source, given: list[str], targets: list[str], ids: list[str], counted: bool) -> Times | None:
+    """`counted` says that an earlier table's times were plain numbers."""
+    found = find_times(source, given, taken=targets + ids)
+    if not found:
+        source.notes.append("Time: no column; rows are numbered in the table's order")
+        return None
+    if both := set(ids) & set(found.columns):
+        raise UserError(f"Column {both.pop()!r} is the time, so it cannot also be passed to --id.")
+    if counted and found.values.dtype.kind == "M":
+        counts = typed_column(source, found.columns[0], (), asked=False)  # steps 1990 to 2020 only look like years
+        found.values = pd.Index(counts.astype("int64")) if isinstance(counts, np.ndarray) else found.values
+    source.notes.append(f"Time: {' + '.join(found.columns)}" + (f" ({found.order})" if found.order else ""))
+    return found
 
 
 def _typed_columns(

@@ -22,7 +22,8 @@ def infer_calendar(times: pd.Index, series: np.ndarray) -> Calendar:
         calendar = Calendar("clock", DAY, even=False)
     else:
         wall = ticks(times, local=True)
-        steps, true_steps = np.diff(wall)[within], np.diff(ticks(times, local=False))[within]
+        steps = np.diff(wall)[within]
+        true_steps = steps if times.tz is None else np.diff(ticks(times, local=False))[within]
         step, even = _usual_step(true_steps)
         step = _rounded(step) if (true_steps == step).mean() < 0.5 else int(step)
         local = bool(step >= DAY or (steps == step).sum() > (true_steps == step).sum())
