@@ -85,6 +85,7 @@ class Stock(Series):
     """Daily prices from a file; by default the S&P 500 from 1999 to 2018, as the `arch` package ships it.
 
     Args:
+        columns: The first is the one that is scored.
         time: The column of dates, found if not given. "none" takes the rows in order.
     """
 
@@ -102,6 +103,8 @@ class Stock(Series):
         batch_size: int = 32,
     ) -> None:
         super().__init__(window, val_share, test_share, batch_size)
+        if not columns:
+            raise ValueError("columns must name at least one column.")
         self.path, self.columns = path, list(columns)
         self.reading: dict[str, Any] = asdict(reading or Reading()) | {"time": time}
 

@@ -109,7 +109,7 @@ def read_series(
             columns[name] = stand_ins.clear(name, values, asked=name in used)
     for name in targets:
         if np.isnan(columns[name]).all():
-            raise UserError(f"Column {name!r} holds no values. Name another --target.")
+            raise UserError(f"Column {name!r} holds no values. Name another one.")
     # A file's columns are ours to keep, but pandas warns of a frame with over 100 that were not copied into one block.
     frame = pd.DataFrame(columns, index=times, copy=opened.unit == "row" or len(columns) > 100)
     if stand_ins.real and not calendar:
