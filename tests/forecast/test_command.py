@@ -163,3 +163,11 @@ def test_a_long_gap_is_named_by_its_dates(fit, weekly):
 def test_a_series_with_no_values_is_named(fit, weekly):
     run = fit(pd.concat([weekly.assign(shop="a"), weekly.assign(shop="b", y=np.nan)]), id="shop")
     assert "so no forecast: 1, such as 'b'" in (run.path / "account.txt").read_text()
+
+
+def test_training_stops_once_the_correction_only_does_harm_and_stays_stopped(fit, daily, monkeypatch):
+    monkeypatch.setattr("lstmlab.tasks.forecasting._LEAST_STEPS", 50)
+    run = fit(daily(np.random.default_rng(0).normal(size=600)), horizon=20, epochs=None)
+    assert 3 <= len(run.model.ratios) < 10
+    assert main(["resume", str(run.path)]) == 0
+    assert lstmlab.load(run.path).model.ratios == run.model.ratios

@@ -9,7 +9,7 @@ from lstmlab.forecasting.calibration import choose_trust, conformal_widths
 from lstmlab.forecasting.plan import Plan
 from lstmlab.forecasting.summary import backtest
 from lstmlab.networks.forecaster import Forecaster
-from lstmlab.networks.freaks import fill_freaks
+from lstmlab.networks.upsets import settle
 from lstmlab.tables import read_series
 
 
@@ -155,15 +155,28 @@ def test_a_freak_value_among_the_newest_rows_counts_as_a_blank(weekly, weekly_ru
 def test_a_freak_value_that_was_trained_on_does_not_sway_the_forecast(fit, weekly, weekly_run):
     frame = weekly.copy()
     frame.iloc[-2] = 500_000
-    answer, clean = fit(frame, horizon=7).predict(frame), weekly_run.predict(weekly)
-    np.testing.assert_allclose(answer["forecast"], clean["forecast"], atol=3)
+    run = fit(frame, horizon=7)
+    np.testing.assert_allclose(run.predict(frame)["forecast"], weekly_run.predict(weekly)["forecast"], atol=3)
+    assert "read as blanks: 1, such as at 2021-10-29" in (run.path / "account.txt").read_text()
+
+
+@pytest.mark.parametrize(("rows", "shift"), [(2, 40), (10, -40)])
+def test_a_sudden_new_level_is_kept_with_its_season(fit, weekly, weekly_run, rows, shift):
+    frame = weekly.add(shift * (np.arange(300) >= 300 - rows), axis=0)
+    refitted = fit(frame, horizon=7)
+    assert "A new level in y" in (refitted.path / "account.txt").read_text()
+    for run in (weekly_run, refitted):
+        np.testing.assert_allclose(
+            run.predict(frame)["forecast"], weekly_run.predict(weekly)["forecast"] + shift, atol=4
+        )
 
 
 def test_two_rows_at_a_level_are_no_freaks():
     windows = torch.zeros(4, 20, 1)
     windows[0, -1] = windows[1, -2:] = windows[2, [-8, -1]] = windows[3, [-5, -1]] = 9
-    filled = fill_freaks(windows, torch.zeros(4, 20, 0), torch.tensor([[-1.0, 1.0]]), seasons=[7])
-    assert filled.sum((1, 2)).tolist() == [0, 18, 18, 0]
+    settled = settle(windows, torch.zeros(4, 20, 0), torch.tensor([[-1.0, 1.0]]), seasons=[7])
+    assert settled.freaks.sum((1, 2)).tolist() == [9, 0, 0, 18]
+    assert settled.shift.flatten().tolist() == [0, 9, 0, 0]
 
 
 @pytest.mark.parametrize("offset", [0, -100])

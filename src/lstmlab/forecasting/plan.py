@@ -1,6 +1,7 @@
 """Everything that is settled before the network trains. Only the final linear path sees the backtest's rows."""
 
 import hashlib
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any, Literal, NamedTuple
 
@@ -63,12 +64,7 @@ class Plan:
     def __str__(self) -> str:
         names = {power: name for name, power in POWERS.items()}
         validation, backtest = self.split.times[[self.split.validation, self.split.backtest]].astype(str)
-        ids = self.table.frame[self.table.id].unique().astype(str) if self.table.id else []
-        blank = sorted({*ids} - {*self.grid.ids})
-        left_out = (
-            f"Series with no target values, so no forecast: {len(blank):,}, such as {blank[0]!r}\n" if blank else ""
-        )
-        return left_out + (
+        return "".join(f"{note}\n" for note in self._notes()) + (
             f"Held out: validation from {validation}, backtest from {backtest}\n"
             f"Window: {self.window} rows; season: {' and '.join(map(str, self.seasons)) or 'none'}; "
             f"transform: {', '.join(names[power] for power in self.powers)}"
@@ -119,6 +115,22 @@ class Plan:
         """The rows before the backtest that have a row `lag` earlier, and the size of each target's change since."""
         rows, targets = self.early[panel.age(self.early) >= lag], len(self.table.targets)
         return rows, np.abs(panel.past[rows, :targets] - panel.past[rows - lag, :targets])
+
+    def _notes(self) -> Iterator[str]:
+        """What the forecast leaves out or takes for granted."""
+        ids = self.table.frame[self.table.id].unique().astype(str) if self.table.id else []
+        if blank := sorted({*ids} - {*self.grid.ids}):
+            yield f"Series with no target values, so no forecast: {len(blank):,}, such as {blank[0]!r}"
+        for name, search in zip(self.table.targets, self.searches, strict=True):
+            rows, settled = search.usual.newest(search.bounds[-1])
+            if len(freaks := np.unique(rows[settled.freaks[..., 0].numpy() != 0])):
+                yield f"Recent freaks in {name}, read as blanks: {len(freaks):,}, such as at {self._place(freaks[-1])}"
+            if len(moved := rows[settled.moved[..., 0].numpy()]):
+                yield f"A new level in {name}, taken to last: from {self._place(moved[0])}"
+
+    def _place(self, row: int) -> str:
+        series = f" in series {self.grid.ids[self.panel.series[row]]!r}" if self.table.id else ""
+        return self.grid.times[[row]].astype(str)[0] + series
 
     def _noise_floor(self) -> np.ndarray:
         """A share of each target's usual noise. It is large where a window has too few changes to tell its own."""

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from itertools import groupby, product
 
 import numpy as np
-import torch
 
 from lstmlab.forecasting.columns import RECENT_ROWS
 from lstmlab.forecasting.filters import PENALTIES, Filter, Regression, Ridge, Smoother, smoothers
 from lstmlab.forecasting.panel import Panel, spread
-from lstmlab.networks.freaks import RARE, fill_freaks
-from lstmlab.networks.linear_path import level_beyond
+from lstmlab.forecasting.usual import Usual, calm_weights, cut_back
+from lstmlab.networks.upsets import RARE
 
 MAX_LAGS = 400
 FIT_WINDOWS = 4000
@@ -37,12 +36,13 @@ class Search:
         self, panel: Panel, target: int, window: int, horizon: int, seasons: list[int], edges: list[float], alone: bool
     ) -> None:
         self.panel, self.target, self.window, self.horizon, self.edges = panel, target, window, horizon, edges
-        self.seasons, self.season = seasons, max(seasons, default=1)
+        self.season, self.usual = max(seasons, default=1), Usual(panel, target, window, horizon, seasons)
         self.values = panel.past[:, target]
         self.others = np.delete(np.arange(panel.past.shape[1]), target)
         self.other_lags = 0 if alone else other_lags(panel, window, horizon)
         self.variants = effect_variants(panel)
         self.seen = [spread(panel.origins(0, edge), 4 * FIT_WINDOWS) for edge in edges]
+        self.bounds = [*map(self.usual.bounds, self.seen[:-1]), self.usual.final_bounds(self.seen[-1])]
         self.effects = [self._effects(panel.origins(0, edge)[-RECENT_ROWS:]) for edge in edges]
         self.weights = self._series_weights(panel.origins(0, edges[-3]))
         recipes: list[Smoother | Ridge] = [*smoothers(seasons, window), *self._ridges(seasons)]
@@ -90,7 +90,7 @@ class Search:
             "share": share,
             "others": others[::-1],
             "bias": np.array(bias),
-            "bounds": self._bounds(edge),
+            "bounds": self.bounds[edge],
         }
 
     def _ridges(self, seasons: list[int]) -> Iterator[Ridge]:
@@ -120,7 +120,7 @@ class Search:
             return (variant, recipe.lags, recipe.other_lags) if isinstance(recipe, Ridge) else (variant, 0, 0)
 
         rests = {variant: self._rest(edge, variant) for variant in {variant for variant, _ in members}}
-        rests = {variant: _without_freaks(rest, self.seen[edge]) for variant, rest in rests.items()}
+        rests = {variant: cut_back(rest, self.seen[edge]) for variant, rest in rests.items()}
         for (variant, lags, extra), group in groupby(members, design):
             recipes = [recipe for _, recipe in group]
             yield from (recipe.filter(self.window, steps) for recipe in recipes if isinstance(recipe, Smoother))
@@ -129,7 +129,8 @@ class Search:
                 before = self.panel.rows_before(origins, lags)[:, ::-1]
                 others = self.panel.past.take(before[:, :extra], 0)[..., self.others]
                 outcome, weights = rest[origins[:, None] + steps], self.weights[self.panel.series[origins]]
-                regression = Regression(rest[before], others, outcome, weights)
+                naive = rest[self.panel.rows_before(origins, self.season)[:, steps % self.season]]
+                regression = Regression(rest[before], others, outcome, weights * calm_weights(outcome - naive, weights))
                 ridges = (recipe for recipe in recipes if isinstance(recipe, Ridge))
                 for difference, same in groupby(ridges, lambda ridge: ridge.difference):
                     yield from regression.solve(difference, [ridge.penalty for ridge in same], steps)
@@ -140,30 +141,18 @@ class Search:
         steps = np.unique(np.linspace(0, self.horizon - 1, SCORED_STEPS).round().astype(int))
         after, scored = panel.outcome(origins, steps, self.edges[edge + 1])
         before = panel.rows_before(origins, self.window, self.season)
-        filling, beyond = self._adjustments(before, edge)
+        change, aside = self.usual.adjustments(before, self.bounds[edge])
         before = before[:, ::-1]
         others = panel.past.take(before[:, : self.other_lags], 0)[..., self.others]
         others = others.reshape(len(origins), others.shape[1] * others.shape[2])
         rests = (self._rest(edge, variant) for variant in range(len(self.variants)))
-        windows = [(rest[before].astype(float) + filling[:, ::-1] - beyond, rest[after] - beyond) for rest in rests]
+        windows = [(rest[before].astype(float) + change[:, ::-1], rest[after] - aside) for rest in rests]
         errors, keep = [], scored[..., self.target]
         for (variant, _), fit in zip(self.candidates, self._fit(self.candidates, edge, steps), strict=True):
             own, truth = windows[variant]
             forecast = own[:, : len(fit.own)] @ fit.own + others[:, : len(fit.others)] @ fit.others + fit.bias
             errors.append((forecast - truth)[keep])
         return Fold(after[keep], np.array(errors))
-
-    def _adjustments(self, rows: np.ndarray, edge: int) -> tuple[np.ndarray, np.ndarray]:
-        """What a forecaster will add to these windows to fill their freaks, and the level that it will set aside."""
-        arrays = self.values[rows, None], self.panel.known[rows], self._bounds(edge)[None]
-        values, known, bounds = map(torch.from_numpy, arrays)
-        filled = fill_freaks(values, known, bounds, self.seasons)
-        return (filled - values)[..., 0].numpy(), level_beyond(filled, bounds, self.horizon)[..., 0].numpy()
-
-    def _bounds(self, edge: int) -> np.ndarray:
-        seen = self.values[self.seen[edge]]
-        usual = seen[seen == _without_freaks(seen, np.arange(len(seen)))]
-        return np.array([usual.min(), usual.max()]) if len(usual) else np.zeros(2, np.float32)
 
     def _rest(self, edge: int, variant: int) -> np.ndarray:
         """The target less the effects of the calendar and of the inputs that are known ahead."""
@@ -180,7 +169,7 @@ class Search:
             return effects
         # Each row is compared with the observed one before it, so that a gap does not count as a flat stretch.
         event = (np.abs(panel.known[rows]) > RARE).any(axis=1)
-        values = np.where(event, self.values[rows], _without_freaks(self.values, rows)[rows])
+        values = np.where(event, self.values[rows], cut_back(self.values, rows)[rows])
         data = np.hstack([panel.known[rows], panel.calendar[rows], values[:, None]], dtype=float)
         changes = np.diff(data, axis=0)[np.diff(panel.series[rows]) == 0]
         changes -= changes.sum(axis=0) / max(len(changes), 1)
@@ -198,14 +187,6 @@ class Search:
         typical = change.sum() / max(len(rows), 1) + 1e-9
         noise = (np.bincount(series[rows], change, count) + typical) / (np.bincount(series[rows], None, count) + 1)
         return 1 / (noise / typical + 0.02)
-
-
-def _without_freaks(values: np.ndarray, seen: np.ndarray) -> np.ndarray:
-    """Least squares follows one freak value anywhere, so values are kept within reach of all the usual ones."""
-    ordered, rare = np.sort(values[seen]), 1 + len(seen) // 500
-    if len(seen) < 20 or (low := ordered[rare]) == (high := ordered[-1 - rare]):
-        return values
-    return values.clip(low - (high - low), high + (high - low))
 
 
 def effect_variants(panel: Panel) -> np.ndarray:

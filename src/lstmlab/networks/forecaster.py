@@ -7,9 +7,9 @@ from torch import Tensor, nn
 
 from lstmlab.cells import Cell
 from lstmlab.networks.corrector import Corrector
-from lstmlab.networks.freaks import fill_freaks
 from lstmlab.networks.linear_path import LinearPath
 from lstmlab.networks.series_scaling import Scaling
+from lstmlab.networks.upsets import settle
 
 
 class Parts(NamedTuple):
@@ -88,7 +88,7 @@ class Forecaster(nn.Module):
     def parts(self, past: Tensor, known: Tensor, calendar: Tensor, age: Tensor | None = None) -> Parts:
         """From a window that is already scaled."""
         given, inputs = past[..., : self.sizes["targets"]], past[..., self.sizes["targets"] :]
-        values = fill_freaks(given, known[:, : self.window], self.linear.bounds, self.seasons)
+        values, freaks, _, shift = settle(given, known[:, : self.window], self.linear.bounds, self.seasons)
         past = torch.cat([values, inputs], -1)
         with torch.autocast(past.device.type, enabled=False):  # half precision would round the level away
             draft = self.linear(past, known, calendar)
@@ -102,7 +102,7 @@ class Forecaster(nn.Module):
             real = (torch.arange(count, 0, -1, device=age.device)[:, None] <= age[:, None, None] - lag).float()
             doubt = 1 - real.mean(1, keepdim=True)
             noise = ((changes * real).sum(1, keepdim=True) + doubt) / (real.sum(1, keepdim=True) + doubt)
-        return Parts(draft, correction, noise + self.noise_floor, given[:, -1:] - values[:, -1:])
+        return Parts(draft + shift, correction, noise + self.noise_floor, freaks[:, -1:])
 
 
 def noise_span(window: int, horizon: int, seasons: list[int]) -> tuple[int, int]:

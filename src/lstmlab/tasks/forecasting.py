@@ -20,6 +20,7 @@ from lstmlab.tasks.base import Outputs, Report, Task
 from lstmlab.tasks.optimization import Optimization
 
 _CATCH_UP = 1 / 3  # of the training steps are taken again on all rows, at half the rate
+_LEAST_STEPS = 250  # before training may stop early: the first scores wander, and these steps cost little
 
 
 class Forecasting(Task):
@@ -47,6 +48,7 @@ class Forecasting(Task):
         self.backtested, self.delivered = (deepcopy(net).requires_grad_(False) for _ in range(2))
         self.outlook = Outlook(self.delivered, Columns(**encoding), ids, least_rows)
         self.digest = digest
+        self.ratios: list[float] = []  # each validation's error over the linear path's
         self.register_buffer("steps_trained", torch.tensor(0))
         self.register_buffer("concluded", torch.tensor(False))
 
@@ -63,19 +65,34 @@ class Forecasting(Task):
             self.require_concluded()
 
     def loss(self, batch: Windows) -> Tensor:
-        return _errors(self.net, batch).mean()
+        return _loss(self.net, batch)
+
+    def on_train_start(self) -> None:
+        self._stop_if_overfitting()  # a run that had stopped stays stopped
 
     def on_train_epoch_end(self) -> None:
         self.steps_trained.fill_(self.global_step)
+        self._stop_if_overfitting()
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["ratios"] = self.ratios
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.ratios = checkpoint.get("ratios", [])
 
     def outputs(self, batch: Windows) -> Outputs:
-        return {"error": _errors(self.net, batch).sum((1, 2)), "count": batch.scored.sum((1, 2))}
+        draft, correction, *_ = self.net.parts(batch.past, batch.known, batch.calendar)
+        each = {"error": _errors(draft + correction, batch), "linear": _errors(draft, batch), "count": batch.scored}
+        return {name: values.sum((1, 2)) for name, values in each.items()}
 
     def scores(self, outputs: Outputs) -> dict[str, float]:
         """Not named `loss`, so the last epoch is kept: validation is spent on the trust, which gains more from it."""
         if self.trainer.testing:  # the report scores the backtest, in the user's units
             return {}
-        return {"scaled_mae": float(outputs["error"].sum() / outputs["count"].sum())}
+        error, linear, count = (float(outputs[name].sum()) for name in ("error", "linear", "count"))
+        if self.trainer.state.fn == "fit":
+            self.ratios.append(error / (linear + 1e-30))
+        return {"scaled_mae": error / count}
 
     def conclude(self, data: Any) -> None:
         held_out = [_held_out(self.net, data.val_dataloader())]
@@ -109,6 +126,12 @@ class Forecasting(Task):
         if not self.concluded:
             raise UserError("These weights are from before the end of training. Finish the run with `lstmlab resume`.")
 
+    def _stop_if_overfitting(self) -> None:
+        """That is, once the correction does harm on the validation rows, and has done more twice running."""
+        if self.global_step >= _LEAST_STEPS and len(self.ratios) >= 3:
+            oldest, older, newest = self.ratios[-3:]
+            self.trainer.should_stop |= self.trainer.strategy.broadcast(max(oldest, 1) < older < newest)
+
     @staticmethod
     def _calibrate(forecaster: Forecaster, held_out: list[list[np.ndarray]], independent: int) -> None:
         missed, correction, noise, scored = map(np.concatenate, zip(*held_out, strict=True))
@@ -129,7 +152,7 @@ class Forecasting(Task):
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(batches.seed)  # `torch.manual_seed` would reseed the GPUs too
             for batch in batches:
-                _errors(self.delivered, batch).mean().backward()
+                _loss(self.delivered, batch).backward()
                 torch.nn.utils.clip_grad_norm_(weights, 1.0)
                 optimizer.step()
                 schedule.step()
@@ -137,9 +160,13 @@ class Forecasting(Task):
         self.delivered.requires_grad_(False).eval()
 
 
-def _errors(forecaster: Forecaster, batch: Windows) -> Tensor:
+def _errors(forecast: Tensor, batch: Windows) -> Tensor:
+    return (forecast - batch.truth).abs() * batch.scored
+
+
+def _loss(forecaster: Forecaster, batch: Windows) -> Tensor:
     draft, correction, *_ = forecaster.parts(batch.past, batch.known, batch.calendar)
-    return (draft + correction - batch.truth).abs() * batch.scored
+    return _errors(draft + correction, batch).mean()
 
 
 @torch.no_grad()
