@@ -1,9 +1,17 @@
 """Run, understand and use LSTMs."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lstmlab.imports import heavy_imports
+
+if TYPE_CHECKING:  # for editors and type checkers, which do not follow `__getattr__`
+    from lstmlab.cells.contract import Cell
+    from lstmlab.cli.forecast import forecast
+    from lstmlab.errors import UserError
+    from lstmlab.networks.recurrent import Recurrent
+    from lstmlab.runs.loading import load
+    from lstmlab.tables import read_table
 
 # Imported on first use: torch and Lightning take seconds, which `lstmlab --help` must not pay.
 _HOMES = {
@@ -14,7 +22,7 @@ _HOMES = {
     "load": "lstmlab.runs.loading",
     "read_table": "lstmlab.tables",
 }
-__all__ = list(_HOMES)
+__all__ = ["Cell", "Recurrent", "UserError", "forecast", "load", "read_table"]
 
 
 def __getattr__(name: str) -> Any:

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import torch
 import yaml
-from samples import checkpoint
+from samples import checkpoint, labelled_rows
 
 import lstmlab
 
@@ -86,3 +86,22 @@ def test_a_module_on_the_lightning_namespace_is_told_what_to_change(installed, c
     package.LightningModule = type("LightningModule", (), {"__module__": "lightning.pytorch.core.module"})
     monkeypatch.setitem(sys.modules, "lightning", package if installed else None)
     assert "import pytorch_lightning as L" in command(f"train bp_digits --model {name}.Model", status=2).err
+
+
+@pytest.mark.parametrize(
+    ("training", "flag"),
+    [
+        ("forecast old.csv --target mass --inputs ratio --horizon 3 --missing n.d.", "--missing"),
+        ("train bp_table --data.path old.csv --data.reading.missing n.d.", "--data.reading.missing"),
+    ],
+)
+def test_predict_takes_the_flag_that_its_message_names(training, flag, command):
+    rows = labelled_rows().astype({"mass": str})
+    rows.loc[5, "mass"] = "n.d."
+    rows.to_csv("old.csv", index=False)
+    command(f"{training} --config smoke --out run")
+    for name, word in {"blank.csv": "", "new.csv": "broken"}.items():
+        rows.loc[88, "mass"] = word
+        rows.to_csv(name, index=False)
+    assert f" {flag}" in command("predict run new.csv", status=2).err
+    assert command(f"predict run new.csv {flag} broken").out == command("predict run blank.csv").out

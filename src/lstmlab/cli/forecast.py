@@ -20,18 +20,11 @@ if TYPE_CHECKING:
 
 Names = str | Sequence[str] | None
 
-_READING = {
-    "inputs": ("COL", "other columns whose past may help; none is used unless named"),
-    "known": ("COL", "columns known in advance; give their future values in rows with an empty target"),
-    "time": ("COL", "the time column or columns, or `none`; found if not given"),
-    "id": ("COL", "what tells several series apart; they share one model"),
-    "missing": ("VALUE", "words or numbers that mean no value, as -200 or Close=0"),
-    "real": ("VALUE", "numbers that look like such stand-ins but are true values"),
-}
-_FORMAT = {
-    "dates": ("ORDER", "day-first, month-first or year-first, where the dates leave it open"),
-    "decimal": ("MARK", "`.` or `,`, where the numbers leave it open"),
-    "encoding": ("NAME", "of the file's text; found if not given"),
+_COLUMNS = {
+    "inputs": "other columns whose past may help; none is used unless named",
+    "known": "columns known in advance; give their future values in rows with an empty target",
+    "time": "the time column or columns, or `none`; found if not given",
+    "id": "what tells several series apart; they share one model",
 }
 _CHOSEN = "default: chosen from the data"
 
@@ -40,10 +33,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("file", type=Path, metavar="FILE", help="CSV, TSV, gzip, xlsx or Parquet")
     parser.add_argument("--target", nargs="+", action="extend", required=True, metavar="COL", help="what to forecast")
     parser.add_argument("--horizon", type=int, required=True, metavar="H", help="how many rows ahead")
-    for name, (value, text) in _READING.items():
-        parser.add_argument(f"--{name}", nargs="+", action="extend", metavar=value, help=text)
-    for name, (value, text) in _FORMAT.items():
-        parser.add_argument(f"--{name}", metavar=value, help=text)
+    for name, text in _COLUMNS.items():
+        parser.add_argument(f"--{name}", nargs="+", action="extend", metavar="COL", help=text)
+    options.add_reading(parser)
     parser.add_argument("--cell", metavar="NAME", help="from `lstmlab list`; default: lstm")
     parser.add_argument("--strategy", choices=["direct", "recursive"], help="default: direct")
     parser.add_argument("--window", type=int, metavar="ROWS", help=f"how far back the model reads; {_CHOSEN}")
@@ -56,7 +48,7 @@ def run(args: Namespace) -> None:
     chosen = _chosen(args.horizon, args.cell, args.strategy, args.window, args.season, args.transform)
     from lstmlab.tables import SeriesReading
 
-    reading = SeriesReading.of({name: getattr(args, name) for name in ("target", *_READING, *_FORMAT)})
+    reading = SeriesReading.of({name: getattr(args, name) for name in ("target", *_COLUMNS, *options.READING)})
     _train(args.file, reading, chosen | args.overrides, args.config, args.out, verbose=True)
 
 

@@ -2,6 +2,16 @@
 
 from argparse import ArgumentParser
 from pathlib import Path
+from typing import Any
+
+_SEVERAL = {"nargs": "+", "action": "extend", "metavar": "VALUE"}
+READING: dict[str, dict[str, Any]] = {
+    "missing": _SEVERAL | {"help": "words or numbers that mean no value, as -200 or Close=0"},
+    "real": _SEVERAL | {"help": "numbers that look like such stand-ins but are true values"},
+    "dates": {"metavar": "ORDER", "help": "day-first, month-first or year-first, where the dates leave it open"},
+    "decimal": {"metavar": "MARK", "help": "`.` or `,`, where the numbers leave it open"},
+    "encoding": {"metavar": "NAME", "help": "of the file's text; found if not given"},
+}
 
 
 def add_settings(parser: ArgumentParser) -> None:
@@ -22,3 +32,9 @@ def add_new_run(parser: ArgumentParser) -> None:
 def add_stored_run(parser: ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="RUN", help="a run folder")
     parser.add_argument("--trust", action="store_true", help="import the classes that someone else's run names")
+
+
+def add_reading(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("where a table leaves something open")
+    for name, arguments in READING.items():
+        group.add_argument(f"--{name}", **arguments)

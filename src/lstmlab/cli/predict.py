@@ -16,6 +16,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_stored_run(parser)
     parser.add_argument("input", metavar="INPUT", help="a table, an image, a folder of images, or a prompt")
     parser.add_argument("--output", type=Path, metavar="FILE", help="default: standard output")
+    options.add_reading(parser)
+    parser.set_defaults(overrides={})  # the same options as `train` spells them, which is how some messages name them
     text = parser.add_argument_group("for a language model")
     text.add_argument("--length", type=int, metavar="N", help="characters or words to write")
     text.add_argument("--temperature", type=float, metavar="T", help="0 always takes the likeliest")
@@ -31,7 +33,9 @@ def run(args: Namespace) -> None:
         from lstmlab.runs.loading import load
         from lstmlab.tables import write_csv
 
-    given = {name: value for name in ("length", "temperature", "seed") if (value := getattr(args, name)) is not None}
+    given = {name: getattr(args, name) for name in ("length", "temperature", "seed", *options.READING)}
+    given |= {name.removeprefix("data.reading."): value for name, value in args.overrides.items()}
+    given = {name: value for name, value in given.items() if value is not None}
     answer = load(args.folder, args.trust).predict(args.input, **given)
     if not hasattr(answer, "columns"):
         write_text(args.output, f"{answer}\n") if args.output else print(answer)

@@ -76,6 +76,7 @@ class Sine(Series):
         if period <= 0:
             raise ValueError(f"period must be above 0; got {period}.")
         self.points, self.period = points, period
+        self.facts = {"reading": {}}
 
     def load(self) -> pd.DataFrame:
         return pd.DataFrame({"sine": np.sin(2 * math.pi * np.arange(self.points) / self.period)}).rename_axis("step")

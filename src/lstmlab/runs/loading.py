@@ -1,7 +1,7 @@
 """A trained run, ready to use."""
 
 import inspect
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from lstmlab.runs.folder import RunFolder
 from lstmlab.runs.settings import Settings
 from lstmlab.runs.stream import Stream
 from lstmlab.runs.trust import is_own
+from lstmlab.tables.reading import Reading, amended
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,10 +41,14 @@ class Run:
         predict = getattr(self.model, "predict", None)
         if predict is None:
             raise UserError(f"{type(self.model).__name__} has no `predict(source)` method; add one to predict with it.")
+        facts = self.facts
+        if "reading" in facts:
+            reading = {field.name: options.pop(field.name) for field in fields(Reading) if field.name in options}
+            facts = facts | {"reading": amended(facts["reading"], reading)}
         if refused := options and set(options) - set(inspect.signature(predict).parameters):
             raise UserError(f"A {type(self.model).__name__} run takes no {' or '.join(sorted(refused))}. Leave it out.")
         if self.data_class and issubclass(self.data_class, DataModule):
-            source = self.data_class.read(source, self.facts)
+            source = self.data_class.read(source, facts)
         with torch.no_grad():
             return predict(source, **options)
 

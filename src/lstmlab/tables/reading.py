@@ -63,6 +63,12 @@ class SeriesReading(Reading):
     id: list[str] | str | None = None
 
 
+def amended(stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """The options that a run stored, with those for a newer table. Values that mean "missing" or "real" add up."""
+    lists = {name: as_list(stored.get(name)) + as_list(given[name]) for name in ("missing", "real") if name in given}
+    return stored | given | lists
+
+
 def forecast_flag(option: str) -> str:
     return f"--{option}"
 
