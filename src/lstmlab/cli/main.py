@@ -4,7 +4,6 @@ A command imports torch inside `run`, after its quick checks, so that help and m
 """
 
 import argparse
-import gc
 import os
 import pkgutil
 import re
@@ -17,6 +16,7 @@ import yaml
 
 from lstmlab import cli
 from lstmlab.errors import UserError, unknown
+from lstmlab.imports import own_process
 
 _MISTAKE, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
 _NO_MEMORY = re.compile("allocate memory|not enough memory|out of memory|bad_alloc")  # torch raises no MemoryError
@@ -29,9 +29,8 @@ class _Parser(argparse.ArgumentParser):
 
 def program() -> NoReturn:
     """`main` as a whole process."""
-    status = main()
-    gc.freeze()  # or Python spends most of a second collecting torch's objects on its way out
-    sys.exit(status)
+    own_process()
+    sys.exit(main())
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -115,6 +115,8 @@ def construct(cls: Any, arguments: dict[str, Any], where: str) -> Any:
 
 
 def _convert(value: Any, hint: Any, where: str) -> tuple[Any, Any]:
+    if hint in (bool, int, float, str) and type(value) is hint:  # most settings; a parser for each is a third of `load`
+        return value, value
     parser = ArgumentParser(exit_on_error=False)
     parser.add_argument("--value", type=hint)
     try:
