@@ -1,7 +1,7 @@
 """Which columns a forecaster reads, and how they become numbers."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from lstmlab.errors import UserError
 from lstmlab.forecasting.grid import Grid
+from lstmlab.forecasting.slips import Limits, choose_limits
 from lstmlab.tables import Calendar
 from lstmlab.tables.calendar import DAY, SECOND, WEEK, YEAR, month_parts, ticks
 
@@ -26,6 +27,7 @@ class Columns:
 
     categories: dict[str, list[str]]  # for each text column, the values that get a column of 0 and 1
     harmonics: dict[str, int]  # for each cycle of the calendar, its pairs of sine and cosine
+    limits: Limits = field(default_factory=dict)  # by which slips in the inputs are told
 
     @classmethod
     def choose(cls, grid: Grid, training: np.ndarray) -> "Columns":
@@ -34,7 +36,8 @@ class Columns:
             if grid.frame[name].dtype == "category":
                 counts = grid.frame[name].iloc[grid.rows[training]].value_counts().iloc[:MAX_CATEGORIES]
                 categories[name] = [str(value) for value in counts.index[counts > 0]]
-        return cls(categories, _harmonics(grid.table.calendar, grid.times[training][-RECENT_ROWS:]))
+        harmonics = _harmonics(grid.table.calendar, grid.times[training][-RECENT_ROWS:])
+        return cls(categories, harmonics, choose_limits(grid, training))
 
     def values(self, grid: Grid, names: list[str]) -> np.ndarray:
         """[rows, columns] in the user's units, filled from the past."""

@@ -9,6 +9,7 @@ import torch
 
 from lstmlab.forecasting.columns import Columns
 from lstmlab.forecasting.grid import Grid
+from lstmlab.forecasting.slips import without_slips
 from lstmlab.networks.series_scaling import Scaling
 
 CHUNK = 100_000  # rows scaled at a time, which bounds the memory of the intermediate arrays
@@ -38,7 +39,7 @@ class Panel:
 
     @classmethod
     def of(cls, grid: Grid, columns: Columns, clock: np.ndarray) -> "Panel":
-        table = grid.table
+        table, grid = grid.table, without_slips(grid, columns.limits)
         return cls(
             past=columns.values(grid, table.targets + table.inputs),
             known=columns.values(grid, table.known),

@@ -17,6 +17,7 @@ from lstmlab.forecasting.limits import check_size
 from lstmlab.forecasting.panel import Panel, Windows
 from lstmlab.forecasting.search import Search, effect_variants, other_lags
 from lstmlab.forecasting.seasons import choose_seasons, choose_window
+from lstmlab.forecasting.slips import find_slips
 from lstmlab.forecasting.split import check_targets, split_rows
 from lstmlab.forecasting.units import fit_scaling
 from lstmlab.networks.forecaster import noise_span
@@ -127,6 +128,9 @@ class Plan:
                 yield f"Recent freaks in {name}, read as blanks: {len(freaks):,}, such as at {self._place(freaks[-1])}"
             if len(moved := rows[settled.moved[..., 0].numpy()]):
                 yield f"A new level in {name}, taken to last: from {self._place(moved[0])}"
+        for name, slips in find_slips(self.grid, self.columns.limits).items():
+            if len(rows := np.flatnonzero(np.isin(self.grid.rows, slips) & ~self.grid.future)):
+                yield f"Slips in {name}, read as blanks: {len(rows):,}, such as at {self._place(rows[-1])}"
 
     def _place(self, row: int) -> str:
         series = f" in series {self.grid.ids[self.panel.series[row]]!r}" if self.table.id else ""
