@@ -1,5 +1,7 @@
 """A recurrent network with an answer at every step."""
 
+from bisect import bisect
+
 import torch
 from torch import Tensor, nn
 
@@ -36,15 +38,17 @@ class SequenceNetwork(nn.Module):
             recurrent = Recurrent(cell, len(inputs), width, num_layers, batch_first=True, dropout=dropout)
             return recurrent, nn.Linear(width, len(outputs))
 
-        def fits(width: int, budget: int) -> bool:
-            return sum(weight.numel() for part in parts(width) for weight in part.parameters()) <= budget
+        def weights(width: int) -> int:
+            with torch.random.fork_rng(devices=[]):
+                return sum(weight.numel() for part in parts(width) for weight in part.parameters())
 
         if max_weights is not None:
-            if not fits(1, max_weights):
+            too_wide = 1
+            while weights(too_wide) <= max_weights:
+                too_wide *= 2
+            hidden_size = bisect(range(1, too_wide), max_weights, key=weights)
+            if not hidden_size:
                 raise ValueError(f"Even one unit has more than {max_weights} weights. Raise max_weights.")
-            hidden_size = 1
-            while fits(hidden_size + 1, max_weights):
-                hidden_size += 1
         self.recurrent, self.head = parts(hidden_size)
         self.head.bias = nn.Parameter(torch.tensor(prior))
         self.dropout = nn.Dropout(dropout)
