@@ -58,6 +58,7 @@ def neural(arguments):
 
 NOTHING = Job("Python doing nothing", '"$ours" -c pass')
 IMPORT = Job("importing Lightning", '"$ours" -c "import pytorch_lightning"')
+WARM_UP = command("fill the caches of fonts and kernels", "train lstm_sine --config smoke")
 ONCE = [
     (command("--help", "--help"), NOTHING),
     (command("list", "list"), NOTHING),
@@ -152,6 +153,7 @@ def main(peer_python):
     for rows in SIZES:
         subprocess.run([sys.executable, "-c", WRITE_TABLE.format(rows=rows)], check=True)
         Path(f"{rows}.yaml").write_text(STUDY.format(trials=trials(rows)))
+    measure(WARM_UP, {"ours": sys.executable})
     print("| | rows | lstmlab | beside | its cost | ratio |\n|---|---|---|---|---|---|")
     for pairs, sizes in ((ONCE, [0]), (COMMANDS, SIZES[:2]), (CALLS, SIZES)):
         for job, peer in pairs:
