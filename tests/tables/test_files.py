@@ -103,7 +103,7 @@ def test_the_sheet_with_the_target_is_read(tmp_path):
         ("\n,,\n", "every cell is empty"),
         ("date,y\n", "no rows"),
         (bytes(range(256)) * 9, "--encoding"),
-        (gzip.compress(b"date,y\n" * 99)[:-9], "Cannot read"),
+        (gzip.compress(b"date,y\n" * 99, mtime=0)[:-9], "Cannot read"),
         (b"PK\x03\x04 cut short", "xlsx"),
         (b"PAR1 cut short", "Parquet"),
         ('[{"y": 1}]', "JSON"),
