@@ -41,5 +41,8 @@ def draw(plan: Plan, result: Backtest, forecast: pd.DataFrame) -> Figure:
         courses.append(
             Course(title, times[history], truth, bands, Band(times[end : end + horizon], *coming[series, target].T))
         )
-    errors = {name.removeprefix("baseline/").replace("_", " "): result.by_step(name) for name in result.forecasts}
-    return plot_forecast(courses, {"model": errors.pop("test")} | errors)
+    scores, errors = result.scores(), {}
+    for name in result.forecasts:
+        method = "model" if name == "test" else name.removeprefix("baseline/").replace("_", " ")
+        errors[f"{method}: {scores[f'{name}/mase']:.3g}"] = result.by_step(name)
+    return plot_forecast(courses, errors)

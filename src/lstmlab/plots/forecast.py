@@ -29,7 +29,7 @@ class Course(NamedTuple):
 
 @house_style()
 def plot_forecast(courses: list[Course], errors: dict[str, np.ndarray]) -> Figure:
-    """A panel for each course and, beside them, each method's error by step. The model's comes first."""
+    """A panel for each course and, beside them, each method's error by step, under its label. The model's is first."""
     figure = new_figure(11, 1.4 + 2 * len(courses))
     cells = figure.add_gridspec(len(courses), 2, width_ratios=[3, 1])
     for row, course in enumerate(courses):
@@ -47,8 +47,8 @@ def plot_forecast(courses: list[Course], errors: dict[str, np.ndarray]) -> Figur
 
     axes = figure.add_subplot(cells[:2, 1])
     styles = [(MODEL, "-"), (TRUTH, "--"), (BASELINE, "-"), (BASELINE, ":")]
-    for (name, by_step), (color, line) in zip(errors.items(), styles, strict=True):
-        marker, label = "o" if len(by_step) < 4 else None, f"{name}: {np.nanmean(by_step):.3g}"
+    for (label, by_step), (color, line) in zip(errors.items(), styles, strict=True):
+        marker = "o" if len(by_step) < 4 else None
         size = 10 if color == MODEL else 6  # the linear path's dot often lies on the model's
         axes.plot(np.arange(len(by_step)) + 1, by_step, line, color=color, marker=marker, markersize=size, label=label)
     peaks = sorted(np.nanmax(by_step) for by_step in errors.values())
