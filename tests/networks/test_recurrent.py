@@ -189,7 +189,7 @@ class Model(nn.Module):
 def test_inside_torch_compile(x):
     model = Model("lstm")
     outputs = torch.compile(model, backend="aot_eager")(x), model(x)
-    assert_close(*outputs)
+    assert torch.equal(*outputs)  # so both come from the kernels
     assert_close(*(torch.autograd.grad(output.sum(), list(model.parameters())) for output in outputs))
 
 

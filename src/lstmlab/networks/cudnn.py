@@ -9,7 +9,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from lstmlab.cells import GRU, LSTM, RNN
 from lstmlab.cells.contract import Cell, Values
-from lstmlab.scan.compiled import require_like, under_a_transform
+from lstmlab.scan.compiled import being_exported, require_like, under_a_transform
 
 DEVICE = "cuda"
 MOST_STEPS = 65_535  # cuDNN refuses more
@@ -34,7 +34,7 @@ BUILTINS: dict[tuple[type[Cell], str | None], Builtin] = {
 
 def builtin_for(cell: Cell, x: Tensor) -> Builtin | None:
     """What can stand in for the scan of this cell over this input."""
-    if x.device.type != DEVICE or torch.compiler.is_exporting() or torch.jit.is_tracing():
+    if x.device.type != DEVICE or being_exported() or torch.jit.is_tracing():
         return None
     if x.numel() == 0 or len(x) > MOST_STEPS or under_a_transform():
         return None

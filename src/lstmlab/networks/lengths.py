@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
 from lstmlab.errors import UserError
+from lstmlab.scan.compiled import being_exported
 
 Lengths = Tensor | Sequence[int]
 
@@ -15,7 +16,7 @@ def active_steps(x: Tensor, lengths: Lengths) -> Tensor:
     """Whether each step lies within its sequence, as [steps, batch, 1]."""
     steps, batch, _ = x.shape
     lengths = lengths if isinstance(lengths, Tensor) else torch.tensor(lengths)
-    capturing = torch.compiler.is_exporting() or torch.jit.is_tracing()  # no values to check then
+    capturing = being_exported() or torch.jit.is_tracing()  # no values to check then
     if not capturing and (lengths.shape != (batch,) or ((lengths < 0) | (lengths > steps) | (lengths % 1 != 0)).any()):
         raise UserError(f"Expected {batch} lengths, a whole number for each sequence, between 0 and {steps}.")
     return (torch.arange(steps, device=x.device)[:, None] < lengths.to(x.device))[..., None]

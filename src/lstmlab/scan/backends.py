@@ -11,7 +11,7 @@ from torch import Tensor
 from lstmlab.cells.contract import Values
 from lstmlab.errors import UserError, unknown
 from lstmlab.scan.arithmetic import Unsupported
-from lstmlab.scan.compiled import kernels_for
+from lstmlab.scan.compiled import being_exported, kernels_for
 from lstmlab.scan.fused import fused_scan
 from lstmlab.scan.reference import reference_scan
 from lstmlab.scan.step import Scanned, Step
@@ -43,7 +43,7 @@ def scan(
         inputs, states = {name: x.to(dtype) for name, x in inputs.items()}, [state.to(dtype) for state in states]
         with torch.autocast(device, enabled=False):
             return scan(step, weights, inputs, states, reverse, backend)
-    exporting = torch.compiler.is_exporting()
+    exporting = being_exported()
     if exporting and torch.onnx.is_in_onnx_export():
         from lstmlab.scan.exported import exported_scan  # imports much of torch's compiler
 

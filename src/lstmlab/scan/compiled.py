@@ -58,6 +58,11 @@ def kernels_for(step: Step, weights: Values, inputs: Values, states: Sequence[Te
     return traced.kernels
 
 
+def being_exported() -> bool:
+    """Not `torch.compiler.is_exporting()`, which in torch 2.11 is true inside `torch.compile` too."""
+    return torch.compiler._is_exporting_flag
+
+
 def under_a_transform() -> bool:
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
