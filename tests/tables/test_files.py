@@ -195,3 +195,11 @@ def test_a_file_read_in_pieces_keeps_its_rows_and_line_numbers(quoted, save, mon
     assert read_table(save(text), "y").y.to_dict() == {999 - row: row + 0.5 for row in range(900)}
     with pytest.raises(UserError, match=f"line {803 + quoted}, column 'y'"):
         read_table(save(text.replace("800.5", "oops")), "y")
+
+
+@pytest.mark.parametrize(("name", "encoding"), [("Temp °C", "cp1252"), ("值", "gb18030")])
+def test_a_name_that_the_wrong_encoding_garbles_is_explained(save, name, encoding):
+    file = save(f"date,{name}\n2020-01-01,1\n2020-01-02,2\n2020-01-03,4\n".encode(encoding))
+    with pytest.raises(UserError, match=f"garbled.*Pass --encoding {encoding}"):
+        read_table(file, target=name)
+    assert read_table(file, target=name, encoding=encoding)[name].tolist() == [1, 2, 4]

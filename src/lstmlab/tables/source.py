@@ -22,7 +22,7 @@ from lstmlab.tables.names import distinct
 from lstmlab.tables.numbers import decimal_votes
 from lstmlab.tables.reading import Flag, Reading, forecast_flag
 from lstmlab.tables.shapes import Shapes
-from lstmlab.tables.text import decode, read_bytes
+from lstmlab.tables.text import LOOKALIKES, check_not_garbled, decode, read_bytes
 
 Origin: TypeAlias = str | Path | pd.DataFrame
 
@@ -109,9 +109,11 @@ def _from_file(path: str | Path, wanted: list[str], encoding: str | None, encodi
         grid, sheet = split_workbook(data, wanted)
         notes, separator = [f"Sheet: {sheet}"], None
     else:
-        text, encoding = decode(data, path, encoding, encoding_flag)
+        text, found = decode(data, path, encoding, encoding_flag)
+        if not encoding:
+            check_not_garbled(wanted, data, text, encoding_flag)
         del data
-        notes = [f"Encoding: {encoding} ({encoding_flag} names another)"] * (encoding in ("gb18030", "cp1252"))
+        notes = [f"Encoding: {found} ({encoding_flag} names another)"] * (found in LOOKALIKES)
         grid, separator = split_text(text)
     body = find_table(grid, wanted, notes)
     cells = {name: pd.Series(body.table[name], dtype="str", copy=False) for name in body.table.column_names}

@@ -3,12 +3,16 @@
 import gzip
 import math
 import zlib
+from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 import charset_normalizer
 
 from lstmlab.errors import UserError
 from lstmlab.tables import limits
+
+LOOKALIKES = ("gb18030", "cp1252")  # a few letters in either can pass for another encoding
 
 
 def read_text(path: str | Path, encoding: str | None = None) -> str:
@@ -56,3 +60,13 @@ def decode(data: bytes, path: str | Path, encoding: str | None, flag: str) -> tu
             f"be named with {flag}."
         )
     return text.removeprefix("\ufeff"), encoding
+
+
+def check_not_garbled(names: list[str], data: bytes, text: str, flag: str) -> None:
+    """Names the cause where a column would otherwise only seem to be absent."""
+    for name, encoding in product(names, LOOKALIKES):
+        with suppress(UnicodeEncodeError):
+            if not name.isascii() and name not in text and name.encode(encoding) in data:
+                raise UserError(
+                    f"{name!r} came out garbled, as the file seems to be {encoding}. Pass {flag} {encoding}."
+                )
