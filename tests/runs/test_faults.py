@@ -1,5 +1,7 @@
 import errno
 import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -90,3 +92,11 @@ def test_a_later_format_is_refused(command):
     stored["lstmlab"]["format"] += 1
     torch.save(stored, "run/checkpoints/best.ckpt")
     assert "upgrade" in command("test run", status=2).err
+
+
+def test_a_name_that_the_locale_lacks_does_not_stop_a_run(tmp_path):
+    (tmp_path / "sales.csv").write_text("销量\n" + "".join(f"{row % 5 + 1}\n" for row in range(60)), encoding="utf-8")
+    line = [sys.executable, "-m", "lstmlab", "forecast", "sales.csv", "--target", "销量", "--horizon", "2"]
+    done = subprocess.run(line, cwd=tmp_path, env=os.environ | {"PYTHONIOENCODING": "cp1252"}, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert rb"Target: \u9500\u91cf" in done.stdout

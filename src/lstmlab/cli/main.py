@@ -30,6 +30,7 @@ class _Parser(argparse.ArgumentParser):
 def program() -> NoReturn:
     """`main` as a whole process."""
     own_process()
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # a name that the locale lacks
     sys.exit(main())
 
 
