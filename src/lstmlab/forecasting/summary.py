@@ -20,7 +20,7 @@ def backtest(forecaster: Forecaster, plan: Plan) -> Backtest:
     return Backtest.of(plan, origins, answers(forecaster, plan.panel, origins, plan.panel.series[origins]))
 
 
-def draw(plan: Plan, result: Backtest, forecast: pd.DataFrame) -> Figure:
+def draw(plan: Plan, result: Backtest, scores: dict[str, float], forecast: pd.DataFrame) -> Figure:
     grid, panel, horizon, targets = plan.grid, plan.panel, plan.horizon, plan.table.targets
     times = grid.times.tz_localize(None) if isinstance(grid.times, pd.DatetimeIndex) else grid.times
     coming = forecast[["forecast", "lower", "upper"]].to_numpy().reshape(len(grid.ids), len(targets), horizon, 3)
@@ -41,7 +41,7 @@ def draw(plan: Plan, result: Backtest, forecast: pd.DataFrame) -> Figure:
         courses.append(
             Course(title, times[history], truth, bands, Band(times[end : end + horizon], *coming[series, target].T))
         )
-    scores, errors = result.scores(), {}
+    errors = {}
     for name in result.forecasts:
         method = "model" if name == "test" else name.removeprefix("baseline/").replace("_", " ")
         errors[f"{method}: {scores[f'{name}/mase']:.3g}"] = result.by_step(name)

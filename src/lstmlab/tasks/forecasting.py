@@ -108,10 +108,10 @@ class Forecasting(Task):
 
     def report(self, outputs: Outputs, data: Any) -> Report:
         result, forecast = backtest(self.backtested, data.plan), self.predict(data.plan.table)
-        cell = type(self.net.corrector.recurrent.cell).__name__
+        scores, cell = result.scores(), type(self.net.corrector.recurrent.cell).__name__
         return Report(
-            scores=result.scores() | {"model/trust": float(self.delivered.trust.mean())},
-            figures={"forecast": draw(data.plan, result, forecast)},
+            scores=scores | {"model/trust": float(self.delivered.trust.mean())},
+            figures={"forecast": draw(data.plan, result, scores, forecast)},
             tables={"forecast": forecast},
             texts={"account": data.account.strip()},
             verdict=result.verdict(cell if cell.isupper() else f"{cell} network"),
