@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
+from lstmlab.scan.compiled import being_exported
+
 Round = Callable[[Sequence[Tensor], Sequence[Tensor], Sequence[Tensor]], tuple[Sequence[Tensor], Tensor]]
 
 
@@ -15,7 +17,7 @@ def run_rounds(
 
     `call` may read no tensors but those arguments and the owner's weights.
     """
-    if torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export():
+    if being_exported() and torch.onnx.is_in_onnx_export():
         return _exported(_Method(owner, call), carried, each, fixed)
     outputs = []
     for row in zip(*each, strict=True):
