@@ -19,9 +19,9 @@ from torch import nn
 
 from lstmlab import Recurrent
 from lstmlab.cells.catalog import CELLS
-from lstmlab.scan.cpu.kernels import CpuKernels
-from lstmlab.scan.step import Step
-from lstmlab.scan.trace import trace
+from lstmlab.nn.compiler.cpu.kernels import CpuKernels
+from lstmlab.nn.compiler.step import Step
+from lstmlab.nn.compiler.trace import trace
 
 
 class Shape(NamedTuple):

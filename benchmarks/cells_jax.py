@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import torch
 
-from lstmlab.scan.step import Step
-from lstmlab.scan.trace import trace
+from lstmlab.nn.compiler.step import Step
+from lstmlab.nn.compiler.trace import trace
 
 OPERATIONS = {
     **{name: getattr(jnp, name) for name in ["add", "tanh", "exp", "log", "log1p", "sqrt", "abs", "where"]},

@@ -17,10 +17,10 @@ from torch.nn.functional import cross_entropy, mse_loss
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 from torchvision import transforms
 
-from lstmlab.runs.assembly import Assembly
-from lstmlab.runs.console import without_chatter
-from lstmlab.runs.settings import compose
-from lstmlab.runs.training import train
+from lstmlab.training.console import without_chatter
+from lstmlab.training.experiment import Experiment
+from lstmlab.training.settings import compose
+from lstmlab.training.training import train
 
 ROUNDS = 3
 SECONDS = []  # of each epoch's training steps, without validation
@@ -75,7 +75,7 @@ class Pictures(Dataset):
 
 
 def stock():
-    assembly = Assembly(compose("lstm_stock"), trusted=True)
+    assembly = Experiment(compose("lstm_stock"), trusted=True)
     windows = assembly.data.splits.train
     changes = assembly.model.net.changes(windows[torch.arange(len(windows))])
     loader = DataLoader(TensorDataset(changes[:, :-1], changes[:, 1:]), batch_size=32, shuffle=True)
@@ -88,7 +88,7 @@ def fashion(batches=40):
         ("per-sample torchvision pipeline", torch.contiguous_format, "32-true"),
         ("the same with channels-last and bfloat16", torch.channels_last, "bf16-mixed"),
     ):
-        assembly = Assembly(compose("cnn_fashion_mnist"), trusted=True)
+        assembly = Experiment(compose("cnn_fashion_mnist"), trusted=True)
         pictures = Pictures(*assembly.data.splits.train.samples[torch.arange(batches * 128)])
         module = Plain(assembly.model.net.to(memory_format=layout), cross_entropy)
         peers[name] = module, DataLoader(pictures, batch_size=128, shuffle=True), {"precision": precision}

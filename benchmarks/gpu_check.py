@@ -14,7 +14,7 @@ from cells import Shape, race, table, training
 from lstmlab.cells.catalog import CELLS
 
 TESTS = {
-    "conformance": [f"tests/scan/test_{name}.py" for name in ("conformance", "random_steps", "cudnn", "cuda")],
+    "conformance": [f"tests/nn/compiler/test_{name}.py" for name in ("conformance", "random_steps", "cudnn", "cuda")],
     "experiments": ["tests/test_experiments.py::test_it_runs_with_the_smoke_config", "tests/test_mixed_precision.py"],
 }
 REHEARSED = "(wide_layers and cec) or (cudnn and dropout) or lstm_sine or full_precision"

@@ -14,8 +14,8 @@ from lstmlab.errors import UserError
 
 onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
 
-from lstmlab.runs.export.graphs import Graph  # noqa: E402
-from lstmlab.runs.export.writing import convert, export  # noqa: E402
+from lstmlab.training.export.graphs import Graph  # noqa: E402
+from lstmlab.training.export.writing import convert, export  # noqa: E402
 
 RANDOM = np.random.default_rng(0)
 
@@ -152,7 +152,7 @@ def test_a_classifier_of_the_users_own_data_takes_its_shapes_from_a_batch(comman
 
 def test_a_file_that_answers_differently_is_not_written(tmp_path, monkeypatch):
     noisy = Graph(nn.Identity(), lambda x: [x + torch.randn_like(x)], {"x": torch.ones(2, 3)}, ["y"], {})
-    monkeypatch.setattr("lstmlab.runs.export.writing.graph_of", lambda run: noisy)
+    monkeypatch.setattr("lstmlab.training.export.writing.graph_of", lambda run: noisy)
     with pytest.raises(UserError, match="nothing was written"):
         export(None, tmp_path / "model.onnx")
     assert not any(tmp_path.iterdir())

@@ -6,7 +6,7 @@ import pytest
 import torch
 from samples import metrics
 
-from lstmlab.scan import backends
+from lstmlab.nn.compiler import backends
 
 GPU = torch.cuda.is_available()
 

@@ -9,17 +9,17 @@ if TYPE_CHECKING:  # for editors and type checkers, which do not follow `__getat
     from lstmlab.cells.contract import Cell
     from lstmlab.cli.forecast import forecast
     from lstmlab.errors import UserError
-    from lstmlab.networks.recurrent import Recurrent
-    from lstmlab.runs.loading import load
+    from lstmlab.nn.recurrent import Recurrent
     from lstmlab.tables import read_table
+    from lstmlab.training.loading import load
 
 # Imported on first use: torch and Lightning take seconds, which `lstmlab --help` must not pay.
 _HOMES = {
     "Cell": "lstmlab.cells",
-    "Recurrent": "lstmlab.networks.recurrent",
+    "Recurrent": "lstmlab.nn.recurrent",
     "UserError": "lstmlab.errors",
     "forecast": "lstmlab.cli.forecast",
-    "load": "lstmlab.runs.loading",
+    "load": "lstmlab.training.loading",
     "read_table": "lstmlab.tables",
 }
 __all__ = ["Cell", "Recurrent", "UserError", "forecast", "load", "read_table"]

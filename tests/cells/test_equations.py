@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from scan.agreement import VARIANTS, as_tuple
+from nn.compiler.agreement import VARIANTS, as_tuple
 from torch.testing import assert_close
 
 from lstmlab import Recurrent, UserError

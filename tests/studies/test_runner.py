@@ -12,9 +12,9 @@ import processes
 import pytest
 import yaml
 
-from lstmlab.analysis.studies.reading import read_study
 from lstmlab.cli.main import main
-from lstmlab.runs.settings import flatten
+from lstmlab.studies.reading import read_study
+from lstmlab.training.settings import flatten
 
 PROBES = """
 import os

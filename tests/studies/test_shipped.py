@@ -15,7 +15,7 @@ from lstmlab.analysis.probes.gradient_check import GradientCheck
 from lstmlab.analysis.probes.gradient_flow import GradientThroughTime, SigmoidChain, SpectralRadius
 from lstmlab.cli.main import main
 from lstmlab.data.grammars import Agreement
-from lstmlab.runs.settings import available
+from lstmlab.training.settings import available
 
 MANUAL = Path(__file__).parents[2] / "docs" / "studies.md"
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from lstmlab.analysis.studies.reading import read_study
-from lstmlab.analysis.studies.sources import source_digests
+from lstmlab.studies.reading import read_study
+from lstmlab.studies.sources import source_digests
 
 FILES = {
     "study.yaml": """

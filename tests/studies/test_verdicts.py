@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 from scipy.stats import ttest_ind
 
-from lstmlab.analysis.studies.form import Claim, Range, Search
-from lstmlab.analysis.studies.search import importances
-from lstmlab.analysis.studies.verdicts import judge, verdict
+from lstmlab.studies.form import Claim, Range, Search
+from lstmlab.studies.search import importances
+from lstmlab.studies.verdicts import judge, verdict
 
 
 def findings(groups, **claim):

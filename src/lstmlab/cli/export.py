@@ -7,7 +7,7 @@ from pathlib import Path
 from lstmlab.cli import options
 from lstmlab.errors import UserError
 from lstmlab.imports import heavy_imports
-from lstmlab.runs.folder import RunFolder
+from lstmlab.training.folder import RunFolder
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -23,8 +23,8 @@ def run(args: Namespace) -> None:
     if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if not find_spec(name)]:
         raise UserError(f"Exporting needs {', '.join(missing)}. In lstmlab's folder, run: pip install '.[onnx]'")
     with heavy_imports():
-        from lstmlab.runs.export.writing import export
-        from lstmlab.runs.loading import load
+        from lstmlab.training.export.writing import export
+        from lstmlab.training.loading import load
 
     default = args.folder.with_suffix(".onnx") if args.folder.is_file() else args.folder / "model.onnx"
     print(export(load(args.folder, args.trust), args.output or default))

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 from lstmlab.cli import options
 from lstmlab.imports import heavy_imports
-from lstmlab.runs.folder import RunFolder, check_unused, new_version
-from lstmlab.runs.settings import Settings, compose
+from lstmlab.training.folder import RunFolder, check_unused, new_version
+from lstmlab.training.settings import Settings, compose
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from lstmlab.runs.loading import Run
     from lstmlab.tables import SeriesReading
+    from lstmlab.training.loading import Run
 
 Names = str | Sequence[str] | None
 
@@ -80,8 +80,8 @@ def forecast(
 
     with heavy_imports():
         from lstmlab.forecasting.source import save_frame
-        from lstmlab.runs.loading import load
         from lstmlab.tables import SeriesReading
+        from lstmlab.training.loading import load
 
     seasons = None if season is None else np.atleast_1d(season).tolist()
     given = _chosen(horizon, cell, strategy, window, seasons, transform) | {"seed": seed} | (overrides or {})
@@ -131,6 +131,6 @@ def _train(
         check_size(table, horizon, None)
         check_length(lay_out(table, horizon), horizon)
     with heavy_imports():
-        from lstmlab.runs.training import train
+        from lstmlab.training.training import train
 
     return train(settings, out, verbose).path

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from lstmlab.cli import options
 from lstmlab.imports import heavy_imports
-from lstmlab.runs.folder import RunFolder
+from lstmlab.training.folder import RunFolder
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -15,7 +15,7 @@ def run(args: Namespace) -> None:
     folder = RunFolder.open(args.folder)
     with heavy_imports():
         from lstmlab.analysis.inspection.report import inspect
-        from lstmlab.runs.loading import load
+        from lstmlab.training.loading import load
 
     report = inspect(load(folder.path, args.trust))
     print(report.texts["inspection"], "", *(folder.figures / f"{name}.png" for name in report.figures), sep="\n")

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from lstmlab.cells.catalog import CELLS
-from lstmlab.runs.settings import available, headline
+from lstmlab.training.settings import available, headline
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -9,7 +9,7 @@ from lstmlab.cli import options
 from lstmlab.errors import UserError
 from lstmlab.files import replacing, write_text
 from lstmlab.imports import heavy_imports
-from lstmlab.runs.folder import RunFolder
+from lstmlab.training.folder import RunFolder
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -30,8 +30,8 @@ def run(args: Namespace) -> None:
     if args.output and args.output.resolve() == Path(os.path.realpath(args.input)):
         raise UserError("--output names the input file, which would be lost. Give it another name.")
     with heavy_imports():
-        from lstmlab.runs.loading import load
         from lstmlab.tables import write_csv
+        from lstmlab.training.loading import load
 
     given = {name: getattr(args, name) for name in ("length", "temperature", "seed", *options.READING)}
     given |= {name.removeprefix("data.reading."): value for name, value in args.overrides.items()}

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from lstmlab.cli import options
 from lstmlab.imports import heavy_imports
-from lstmlab.runs.folder import RunFolder
+from lstmlab.training.folder import RunFolder
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -17,6 +17,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     folder = RunFolder.open(args.folder)
     with heavy_imports():
-        from lstmlab.runs.training import resume
+        from lstmlab.training.training import resume
 
     resume(folder, args.config, args.overrides, args.out, args.trust)

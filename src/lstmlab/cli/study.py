@@ -23,8 +23,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from lstmlab.analysis.studies.folder import check_out
-    from lstmlab.analysis.studies.reading import read_study
+    from lstmlab.studies.folder import check_out
+    from lstmlab.studies.reading import read_study
 
     if args.jobs is not None and args.jobs < 1:
         raise UserError(f"--jobs must be at least 1; got {args.jobs}.")
@@ -32,11 +32,11 @@ def run(args: Namespace) -> None:
     check_out(study, args.out)
     from joblib import cpu_count
 
-    from lstmlab.analysis.studies.workers import dask_workers, local_workers
+    from lstmlab.studies.workers import dask_workers, local_workers
 
     jobs = min(args.jobs or min(cpu_count(), _MOST_JOBS), study.size)
     with dask_workers(args.dask) if args.dask else local_workers(jobs) as workers:
         with heavy_imports():
-            from lstmlab.analysis.studies.running import run_study
+            from lstmlab.studies.running import run_study
 
         run_study(study, args.out, workers)

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from lstmlab.cli import options
 from lstmlab.imports import heavy_imports
-from lstmlab.runs.folder import RunFolder
+from lstmlab.training.folder import RunFolder
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -15,6 +15,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     folder = RunFolder.open(args.folder)
     with heavy_imports():
-        from lstmlab.runs.training import test
+        from lstmlab.training.training import test
 
     test(folder, args.config, args.overrides, args.trust)

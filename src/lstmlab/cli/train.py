@@ -4,8 +4,8 @@ from argparse import ArgumentParser, Namespace
 
 from lstmlab.cli import options
 from lstmlab.imports import heavy_imports
-from lstmlab.runs.folder import check_unused
-from lstmlab.runs.settings import compose
+from lstmlab.training.folder import check_unused
+from lstmlab.training.settings import compose
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -17,6 +17,6 @@ def run(args: Namespace) -> None:
     settings = compose(args.experiment, args.config, args.overrides)
     check_unused(args.out)
     with heavy_imports():
-        from lstmlab.runs.training import train
+        from lstmlab.training.training import train
 
     train(settings, args.out)

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from lstmlab.cells import Cell
-from lstmlab.networks.recurrent import Recurrent, RecurrentState
-from lstmlab.networks.rounds import run_rounds
+from lstmlab.nn.recurrent import Recurrent, RecurrentState
+from lstmlab.nn.rounds import run_rounds
 
 PAST_PATCHES = 8
 GIST, ROW_WIDTH = 8, 48

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from lstmlab.cells import Cell
-from lstmlab.networks.recurrent import Recurrent, RecurrentState
+from lstmlab.nn.recurrent import Recurrent, RecurrentState
 
 _SMALL_ALPHABET = 256
 

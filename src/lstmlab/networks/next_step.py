@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from lstmlab.cells import Cell
-from lstmlab.networks.dropout import dropout
-from lstmlab.networks.recurrent import Recurrent
+from lstmlab.nn.dropout import dropout
+from lstmlab.nn.recurrent import Recurrent
 
 
 def to_working_scale(values: Tensor, relative: bool) -> Tensor:

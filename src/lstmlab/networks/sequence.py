@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from lstmlab.cells import Cell
-from lstmlab.networks.recurrent import Recurrent
+from lstmlab.nn.recurrent import Recurrent
 
 
 class SequenceNetwork(nn.Module):

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from lstmlab.cells import Cell
-from lstmlab.networks.recurrent import Recurrent, RecurrentState
 from lstmlab.networks.scaling import Standardise
+from lstmlab.nn.recurrent import Recurrent, RecurrentState
 
 
 class SequenceClassifier(nn.Module):

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from lstmlab.plots.canvas import house_style, new_figure
+from lstmlab.figures import house_style, new_figure
 
 _MOST_CLASSES_NAMED = 25
 _IMAGES_A_ROW = 8

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from lstmlab.plots.canvas import BASELINE, MODEL, TRUTH, house_style, new_figure
+from lstmlab.figures import BASELINE, MODEL, TRUTH, house_style, new_figure
 
 _BACKTEST = "#2f7fb8"
 

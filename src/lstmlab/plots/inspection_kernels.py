@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from lstmlab.plots.canvas import house_style, new_figure
+from lstmlab.figures import house_style, new_figure
 
 _MOST_KERNELS, _TILES_A_ROW = 64, 16
 _LEAST_TILE = 24  # pixels; smaller tiles are enlarged, so that the gaps stay thin

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter, StrMethodFormatter
 
-from lstmlab.plots.canvas import BASELINE, MODEL, house_style, new_figure
+from lstmlab.figures import BASELINE, MODEL, house_style, new_figure
 from lstmlab.plots.log_axis import make_logarithmic
 
 _MOST_UNITS, _MOST_INPUT_LINES, _MOST_DOTS = 64, 6, 2000

@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from lstmlab.plots.canvas import MODEL, TRUTH, house_style, new_figure
+from lstmlab.figures import MODEL, TRUTH, house_style, new_figure
 
 _MOST_STEPS, _MOST_NAMES = 400, 24
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from lstmlab.plots.canvas import MODEL, TRUTH, house_style, new_figure
+from lstmlab.figures import MODEL, TRUTH, house_style, new_figure
 
 
 @house_style()

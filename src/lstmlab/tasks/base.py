@@ -51,7 +51,7 @@ class Task(LightningModule):
         """The scores of a whole split, logged as `val/<name>` or `test/<name>`. `loss` picks the best epoch."""
         return {name: float(values.mean()) for name, values in outputs.items()}
 
-    def conclude(self, data: Any) -> None:
+    def finalize(self, data: Any) -> None:
         """Last changes to the best weights, which are then stored again. A resumed run may call it a second time."""
 
     def report(self, outputs: Outputs, data: Any) -> Report:

@@ -94,7 +94,7 @@ class Forecasting(Task):
             self.ratios.append(error / (linear + 1e-30))
         return {"scaled_mae": error / count}
 
-    def conclude(self, data: Any) -> None:
+    def finalize(self, data: Any) -> None:
         held_out = [_held_out(self.net, data.val_dataloader())]
         for forecaster, stage in ((self.backtested, "backtest"), (self.delivered, "final")):
             forecaster.load_state_dict(self.net.state_dict())

@@ -11,7 +11,7 @@ from torch.nn.functional import cross_entropy
 from torch.utils._pytree import tree_map
 
 from lstmlab.errors import UserError
-from lstmlab.networks.recurrent import RecurrentState
+from lstmlab.nn.recurrent import RecurrentState
 from lstmlab.tasks.base import Outputs, Report, Task, as_code_block
 from lstmlab.tasks.optimization import Optimization
 

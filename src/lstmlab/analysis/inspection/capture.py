@@ -12,9 +12,9 @@ from pytorch_lightning.utilities.model_helpers import is_overridden
 from torch import Tensor, nn
 
 from lstmlab.analysis.inspection.sequences import Call, Sequences, sequences_of
-from lstmlab.networks.recurrent import Recurrent
 from lstmlab.networks.sequence import SequenceNetwork
-from lstmlab.runs.console import without_chatter
+from lstmlab.nn.recurrent import Recurrent
+from lstmlab.training.console import without_chatter
 
 _MOST_IMAGES, _MOST_PIXEL_VALUES = 2000, 20_000_000
 

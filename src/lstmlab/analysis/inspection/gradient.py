@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from lstmlab.networks.recurrent import Recurrent, RecurrentState
+from lstmlab.nn.recurrent import Recurrent, RecurrentState
 
 
 @torch.enable_grad()

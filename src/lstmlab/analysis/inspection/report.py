@@ -15,11 +15,11 @@ from lstmlab.data.text import Text
 from lstmlab.errors import UserError
 from lstmlab.plots import inspection_kernels as kernel_plots
 from lstmlab.plots import inspection_memory as memory_plots
-from lstmlab.runs.board import Board
-from lstmlab.runs.evaluation import save_report
-from lstmlab.runs.folder import RunFolder
-from lstmlab.runs.loading import Run
 from lstmlab.tasks.base import Report
+from lstmlab.training.evaluation import save_report
+from lstmlab.training.folder import RunFolder
+from lstmlab.training.loading import Run
+from lstmlab.training.logger import RunLogger
 
 _FADED = 0.01
 _TOKENS_SHOWN = 100
@@ -48,7 +48,7 @@ def inspect(run: Run) -> Report:
 
     folder = RunFolder(run.path)
     with folder.locked():
-        board = Board(folder.path)
+        board = RunLogger(folder.path)
         save_report(report, folder, board, 0)
         board.finalize("success")
     return report

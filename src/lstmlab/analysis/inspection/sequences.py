@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from lstmlab.networks.recurrent import Recurrent, RecurrentState
+from lstmlab.nn.recurrent import Recurrent, RecurrentState
 
 _MOST_STEPS, _MOST_SEQUENCES, _MOST_STATE_VALUES = 1000, 64, 4_000_000
 

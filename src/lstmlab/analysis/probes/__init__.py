@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 
-from lstmlab.runs.loading import Run
 from lstmlab.tasks.base import Report
+from lstmlab.training.loading import Run
 
 
 class Probe(ABC):

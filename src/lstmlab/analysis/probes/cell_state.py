@@ -12,8 +12,8 @@ from lstmlab.data.grammars import NOUNS, VERBS
 from lstmlab.errors import UserError
 from lstmlab.networks.sequence import SequenceNetwork
 from lstmlab.plots.sequences import plot_carriers
-from lstmlab.runs.loading import Run
 from lstmlab.tasks.base import Report
+from lstmlab.training.loading import Run
 
 _EXAMPLE = "the {} near the dog that the children find , {} old . the {} behind the books ,"
 

@@ -13,9 +13,9 @@ from lstmlab.analysis import bptt
 from lstmlab.analysis.bptt import Arrays
 from lstmlab.analysis.probes import Probe
 from lstmlab.cells import LSTM1997
-from lstmlab.networks.recurrent import Recurrent
-from lstmlab.runs.loading import Run
+from lstmlab.nn.recurrent import Recurrent
 from lstmlab.tasks.base import Report
+from lstmlab.training.loading import Run
 
 _INPUTS, _CLASSES, _NUDGE = 3, 4, 1e-5
 

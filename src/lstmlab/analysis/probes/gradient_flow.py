@@ -12,9 +12,9 @@ from lstmlab.analysis.curves import read_curves
 from lstmlab.analysis.inspection.gradient import gradient_by_lag
 from lstmlab.analysis.probes import Probe
 from lstmlab.cells import RNN, Cell
-from lstmlab.networks.recurrent import Recurrent
-from lstmlab.runs.loading import Run
+from lstmlab.nn.recurrent import Recurrent
 from lstmlab.tasks.base import Report
+from lstmlab.training.loading import Run
 
 _SEQUENCES, _INPUTS = 16, 4
 

@@ -1,0 +1,1 @@
+"""Recurrent layers: any cell run over a sequence. Needs only torch and llvmlite."""

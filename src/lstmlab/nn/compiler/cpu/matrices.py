@@ -1,0 +1,160 @@
+"""The matrix routines that all cells share, compiled once.
+
+A matrix is an address and the distance between its rows. The right-hand side of a product is read in strips, one vector
+wide, so weights are first packed strip after strip. A product writes whole vectors: its rows must be padded.
+"""
+
+from collections.abc import Callable, Iterator
+from itertools import product
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+
+from lstmlab.nn.compiler.cpu.code import INT, INT32, VOID, Code, Int, Pointer, Target, Variable
+from lstmlab.nn.compiler.cpu.jobs import claimed_jobs
+
+TILE_STRIPS = 3
+WORK_FOR_A_TEAM = 100_000  # multiply-adds
+LONG_TILE = 100  # terms; time enough to fetch the sums so far from a distant cache
+
+
+class Multiplication(NamedTuple):
+    """c = a @ b, or c += a @ b if `add`. Beside each matrix stand its strides."""
+
+    rows: Any
+    depth: Any
+    strips: Any
+    add: Any
+    backwards: Any  # start from the last strip; weights that the previous step read last are still in the cache
+    c: Any
+    c_row: Any
+    a: Any
+    a_row: Any
+    a_column: Any
+    b: Any
+    b_row: Any
+    b_strip: Any
+
+
+MULTIPLICATION_KINDS = [Pointer if name in "abc" else Int for name in Multiplication._fields]
+
+
+def write_routines(module: ir.Module, target: Target) -> None:
+    with Code(module, target, "multiply", MULTIPLICATION_KINDS) as code:
+        multiply(code, Multiplication(*code.arguments))
+    with Code(module, target, "multiply_part", [Pointer]) as code:
+        multiply_part(code, *code.arguments)
+    with Code(module, target, "multiply_in_team", [Int, Int, *MULTIPLICATION_KINDS]) as code:
+        multiply_in_team(code, *code.arguments)
+    routines: list[Callable[..., None]] = [copy, fill_zero, pack, pack_transposed]
+    for routine in routines:
+        kinds = [kind for name, kind in routine.__annotations__.items() if name not in ("code", "return")]
+        with Code(module, target, routine.__name__, kinds) as code:
+            routine(code, *code.arguments)
+
+
+def multiply(code: Code, m: Multiplication) -> None:
+    """Covers the result with tiles, each of which has its own copy of the innermost loop."""
+    tall = code.target.registers // 4
+    # With one or two rows, only a wide tile has enough independent sums to keep the processor busy.
+    shapes = {*product(range(1, tall + 1), range(1, TILE_STRIPS + 1)), *product((1, 2), range(1, tall + 1))}
+    for strips_done, width in _pieces(code, m.strips, (m.rows < 3).choose(tall, TILE_STRIPS)):
+        strip = (m.backwards > 0).choose(m.strips - strips_done - width, strips_done)
+        for row, height in _pieces(code, m.rows, code.int(tall)):
+            corner = m._replace(
+                a=m.a + row * m.a_row, b=m.b + strip * m.b_strip, c=m.c + (row * m.c_row + strip * code.lanes)
+            )
+            for shape in code.switch(height * 16 + width, [16 * rows + strips for rows, strips in sorted(shapes)]):
+                _tile(code, corner, *divmod(shape, 16))
+
+
+def multiply_in_team(code: Code, openmp: Int, team: Int, *arguments: Any) -> None:
+    """Shares out the strips of a large product, for a batch that is itself too small to share out."""
+    m, emit = Multiplication(*arguments), code.builder
+    shared = (openmp > 0) & (team > 1) & (m.rows * m.depth * m.strips * code.lanes > WORK_FOR_A_TEAM)
+    with code.when(shared.choose(1, 0).equals(0)):
+        code.call("multiply", *m)
+    with code.when(shared):
+        table = Int(code, emit.ptrtoint(code.stack_slot(ir.ArrayType(INT, 2 + len(m))), INT)).as_pointer()
+        for index, value in enumerate([code.int(0), team, *m]):
+            emit.store(value.ir, table.entry(index))
+        arguments = code.module.globals["multiply_part"], table.ir, emit.trunc(team.ir, INT32), INT32(0)
+        signature = ir.FunctionType(VOID, [argument.type for argument in arguments])
+        emit.call(emit.inttoptr(openmp.ir, ir.PointerType(signature)), arguments)
+
+
+def multiply_part(code: Code, table: Pointer) -> None:
+    team = table.read(1, Int)
+    m = Multiplication(*(table.read(2 + index, kind) for index, kind in enumerate(MULTIPLICATION_KINDS)))
+    for job in claimed_jobs(code, table, team):
+        start, stop = m.strips * job // team, m.strips * (job + 1) // team
+        code.call("multiply", *m._replace(strips=stop - start, b=m.b + start * m.b_strip, c=m.c + start * code.lanes))
+
+
+def _tile(code: Code, m: Multiplication, rows: int, strips: int) -> None:
+    """Its sums stay in registers from the first term to the last."""
+    places = {(i, j): m.c + (m.c_row * i + j * code.lanes) for i in range(rows) for j in range(strips)}
+    sums = {place: Variable(code.vector(0)) for place in places}
+    with code.when((m.add > 0) & (m.depth > LONG_TILE)):
+        for address in places.values():
+            address.prefetch()
+    for k in code.range(m.depth):
+        right = [(m.b + (m.b_strip * j + k * m.b_row)).load() for j in range(strips)]
+        for i in range(rows):
+            left = (m.a + (m.a_row * i + k * m.a_column)).broadcast()
+            for j in range(strips):
+                sums[i, j].set(left * right[j] + sums[i, j].get())
+    with code.when(m.add > 0):
+        for place, address in places.items():
+            sums[place].set(sums[place].get() + address.load())
+    for place, address in places.items():
+        address.store(sums[place].get())
+
+
+def _pieces(code: Code, total: Int, most: Int) -> Iterator[tuple[Int, Int]]:
+    """Starts and sizes that cover the total. The last two share what is left, because a thin tile is slow."""
+    start = Variable(code.int(0))
+    for _ in code.repeat(lambda: start.get() < total):
+        left = total - start.get()
+        size = (left > most).choose(((left + 1) // 2).at_most(most), left)
+        yield start.get(), size
+        start.set(start.get() + size)
+
+
+def copy(code: Code, rows: Int, columns: Int, add: Int, to: Pointer, to_row: Int, source: Pointer, row: Int) -> None:
+    for i in code.range(rows):
+        for j, mask in code.across(columns):
+            value = Variable((source + i * row + j).load(mask))
+            with code.when(add > 0):
+                value.set(value.get() + (to + i * to_row + j).load(mask))
+            (to + i * to_row + j).store(value.get(), mask)
+
+
+def fill_zero(code: Code, to: Pointer, count: Int) -> None:
+    for j, mask in code.across(count):
+        (to + j).store(code.vector(0), mask)
+
+
+def pack(code: Code, rows: Int, columns: Int, to: Pointer, to_strip: Int, offset: Int, source: Pointer) -> None:
+    """Places a matrix in strips from column `offset` on, which may lie inside a strip."""
+    lanes = code.lanes
+    for first in code.range(rows, step=8):
+        for column in code.range(offset + columns, start=offset & -lanes, step=lanes):
+            mask = code.mask(offset - column, offset + columns - column)
+            for k in code.range((first + 8).at_most(rows), start=first):
+                value = (source + k * columns + (column - offset)).load(mask)
+                (to + column // lanes * to_strip + k * lanes).store(value, mask)
+
+
+def pack_transposed(code: Code, rows: Int, columns: Int, to: Pointer, source: Pointer) -> None:
+    """Makes one strip of a matrix's transpose from its first rows, square by square."""
+    lanes, half = code.lanes, code.lanes // 2
+    weave = [lane // 2 + lane % 2 * lanes for lane in range(lanes)]
+    for column, mask in code.across(columns):
+        square = [(source + (rows - 1).at_most(i) * columns + column).load(mask) for i in range(lanes)]
+        for _ in range(lanes.bit_length() - 1):
+            pairs = zip(square[:half], square[half:], strict=True)
+            square = [a.shuffle(b, [lane + start for lane in weave]) for a, b in pairs for start in (0, half)]
+        for j, vector in enumerate(square):
+            with code.when(column + j < columns):
+                (to + (column + j) * lanes).store(vector)

@@ -1,0 +1,63 @@
+import os
+
+import pytest
+import torch
+
+from lstmlab.nn.compiler import compiled
+from lstmlab.nn.compiler.gpu.kernels import GpuKernels
+
+# "interpreter" is the CUDA kernels on CPU tensors. All its tests take long, so test_gpu.py picks from them.
+DEVICES = os.environ.get("LSTMLAB_TEST_DEVICES", "cpu cuda" if torch.cuda.is_available() else "cpu").split()
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def set_threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+@pytest.fixture(params=DEVICES)
+def device(request):
+    if request.param == "cuda":
+        request.getfixturevalue("deterministic")
+    return request.getfixturevalue("interpreter") if request.param == "interpreter" else request.param
+
+
+@pytest.fixture
+def deterministic():
+    """torch then sums tied weights' gradients in a fixed order, and fills new memory with NaN."""
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+@pytest.fixture
+def gpu_emitter(monkeypatch):
+    """Sends CPU tensors to the emitter for CUDA."""
+    monkeypatch.setitem(compiled.EMITTERS, "cpu", GpuKernels)
+    for cache in ["_by_step", "_by_program"]:
+        monkeypatch.setattr(compiled, cache, {})
+
+
+@pytest.fixture
+def interpreter(gpu_emitter, deterministic, monkeypatch):
+    """Runs the CUDA kernels in Triton's interpreter, watched for what only a real GPU would punish."""
+    pytest.importorskip("triton")
+    from nn.compiler import hazards
+
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    hazards.watch(monkeypatch)
+    return "cpu"
+
+
+@pytest.fixture
+def tf32():
+    before, torch.backends.cuda.matmul.fp32_precision = torch.backends.cuda.matmul.fp32_precision, "tf32"
+    yield
+    torch.backends.cuda.matmul.fp32_precision = before

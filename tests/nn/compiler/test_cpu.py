@@ -1,0 +1,211 @@
+"""The CPU emitter: vector widths, threads, forks, memory and the cache on disk."""
+
+import multiprocessing
+import os
+import platform
+import random
+import subprocess
+import sys
+
+import pytest
+import torch
+from llvmlite import binding
+from nn.compiler.agreement import assert_agrees, assert_close, results_and_gradients, with_backend
+
+from lstmlab import Recurrent
+from lstmlab.nn.compiler import compiled
+from lstmlab.nn.compiler.cpu import build, memory, threads
+from lstmlab.nn.compiler.cpu.code import Target
+
+
+@pytest.fixture
+def restart(monkeypatch):
+    """Forgets what this process has loaded."""
+
+    def forget():
+        monkeypatch.setattr(compiled, "_by_step", {})
+        monkeypatch.setattr(compiled, "_by_program", {})
+        build.host_target.cache_clear()
+
+    yield forget
+    build.host_target.cache_clear()
+
+
+@pytest.fixture
+def compilations(monkeypatch):
+    sources, compile_source = [], build.compile_source
+    monkeypatch.setattr(build, "compile_source", lambda *arguments: sources.append(1) or compile_source(*arguments))
+    return sources
+
+
+def check_a_few_cells():
+    for cell in ["peephole", "gru_cho", "slstm"]:
+        for steps, batch, width in [(5, 11, 27), (1, 2, 40), (3, 1, 3)]:
+            assert_agrees(Recurrent(cell, 6, width, backend="fused"), torch.randn(steps, batch, 6))
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="runs x86 code")
+@pytest.mark.parametrize(("cpu", "features", "lanes"), [("haswell", "+avx2,+fma", 8), ("generic", "", 4)])
+def test_narrower_x86_vectors(restart, monkeypatch, cpu, features, lanes):
+    monkeypatch.setenv("NUMBA_CPU_NAME", cpu)
+    monkeypatch.setenv("NUMBA_CPU_FEATURES", features)
+    restart()
+    assert build.host_target().lanes == lanes
+    check_a_few_cells()
+
+
+def test_the_lanes_and_registers_of_neon(restart, monkeypatch):
+    restart()
+    target = build.host_target()._replace(lanes=4, registers=32)
+    with monkeypatch.context() as patch:
+        patch.setattr(build, "host_target", lambda: target)
+        check_a_few_cells()
+
+
+def test_it_compiles_for_arm(restart):
+    restart()
+    Recurrent("peephole", 2, 2).source()
+    (kernels,) = compiled._by_program.values()
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    arm = Target("aarch64-unknown-linux-gnu", "generic", "+neon", lanes=4, registers=32)
+    for part in (None, kernels.program):
+        machine_code = build.compile_source(arm, build.llvm_source(arm, part))
+        assert machine_code[18:20] == (183).to_bytes(2, "little")  # ELF's number for AArch64
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+@pytest.mark.parametrize(
+    ("cell", "steps", "batch", "width"),
+    [
+        ("peephole", 21, 37, 130),
+        ("gru_cho", 7, 300, 20),
+        ("depth_gated", 40, 9, 33),
+        ("lstm", 9, 2, 250),
+        ("lstm", 1, 1, 336),
+    ],
+)
+def test_threads_give_the_right_answer_and_repeat_it_exactly(set_threads, count, cell, steps, batch, width):
+    set_threads(count)
+    layer, x = Recurrent(cell, 17, width, num_layers=2, backend="fused"), torch.randn(steps, batch, 17)
+    assert_agrees(layer, x)
+    torch.testing.assert_close(results_and_gradients(layer, x), results_and_gradients(layer, x), rtol=0, atol=0)
+
+
+def test_the_thread_count_may_change_before_the_backward_pass(set_threads):
+    layer, x = Recurrent("lstm", 8, 64, backend="fused"), torch.randn(20, 16, 8, requires_grad=True)
+    set_threads(2)
+    loss = layer(x)[0].sum()
+    set_threads(1)
+    expected = torch.autograd.grad(with_backend(layer, "reference")(x)[0].sum(), x)
+    assert_close(torch.autograd.grad(loss, x), expected, 1e-4)
+
+
+def test_without_openmp(set_threads, monkeypatch):
+    set_threads(2)
+    monkeypatch.setattr(threads, "_openmp", lambda: (None, 0))
+    assert_agrees(Recurrent("lstm", 8, 64, backend="fused"), torch.randn(20, 16, 8))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+@torch.no_grad()
+def test_a_forked_child_does_not_wait_for_its_parents_threads(set_threads):
+    set_threads(2)
+    layer, x = Recurrent("lstm", 8, 64, backend="fused"), torch.randn(20, 16, 8)
+    expected = layer(x)[0].tolist()
+    child = multiprocessing.get_context("fork").Process(target=lambda: os._exit(layer(x)[0].tolist() != expected))
+    child.start()
+    child.join(300)
+    child.kill()
+    assert child.exitcode == 0
+
+
+def test_a_long_sequence_keeps_its_gradients_accurate():
+    layer, x = Recurrent("peephole", 2, 5, backend="fused"), torch.randn(1500, 3, 2)
+    exact = results_and_gradients(with_backend(layer, "reference").double(), x.double())
+    assert_close(results_and_gradients(layer, x)[1], exact[1], 1e-5)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 is slow on subnormal numbers")
+def test_vanishing_gradients_skip_the_subnormals_and_leave_the_callers_arithmetic_alone():
+    layer, x = Recurrent("rnn", 2, 8, backend="fused"), torch.randn(600, 4, 2, requires_grad=True)
+    layer(x)[1].sum().backward()
+    assert 0 < x.grad[x.grad != 0].abs().min() < 1e-36
+    assert not ((x.grad != 0) & (x.grad.abs() < torch.finfo().tiny)).any()
+    assert torch.tensor(1e-30) * 1e-10 > 0
+
+
+def test_inference_keeps_no_tape(monkeypatch):
+    layer = Recurrent("lstm", 3, 8, backend="fused")
+    monkeypatch.setattr(memory, "tape", lambda floats: pytest.fail("asked for a tape"))
+    with torch.no_grad():
+        layer(torch.randn(9, 2, 3))
+    assert not layer.requires_grad_(False)(torch.randn(9, 2, 3))[0].requires_grad
+
+
+def test_a_tape_is_reused_only_after_autograd_lets_go(monkeypatch):
+    monkeypatch.setattr(memory, "SMALL_TAPE", 0)
+    layer, x = Recurrent("lstm", 3, 8, backend="fused"), torch.randn(9, 2, 3, requires_grad=True)
+    loss = layer(x)[0].sum()
+    first = torch.autograd.grad(loss, x, retain_graph=True)
+    layer(2 * x)[0].sum().backward()
+    assert torch.equal(torch.autograd.grad(loss, x)[0], first[0])
+    memory.tape(100_000).fill_(7)
+    assert (memory.tape(100_000) == 7).all()
+
+
+def test_new_sizes_compile_nothing(compilations):
+    Recurrent("gru", 2, 3)(torch.randn(2, 2, 2))
+    compilations.clear()
+    Recurrent("gru", 9, 70, num_layers=3, bidirectional=True)(torch.randn(7, 30, 9))[0].sum().backward()
+    assert not compilations
+
+
+def test_the_cache_is_used_and_mends_itself(restart, compilations, monkeypatch, tmp_path):
+    def compiled_after_restart():
+        restart()
+        compilations.clear()
+        assert_agrees(Recurrent("cec", 2, 3, backend="fused"), torch.randn(2, 2, 2))
+        return len(compilations)
+
+    monkeypatch.setenv("LSTMLAB_CACHE", str(tmp_path))
+    assert (compiled_after_restart(), compiled_after_restart()) == (2, 0)
+    for file in (tmp_path / "kernels").iterdir():
+        file.write_bytes(file.read_bytes()[:1000])
+    assert (compiled_after_restart(), compiled_after_restart()) == (2, 0)
+    monkeypatch.setenv("LSTMLAB_CACHE", str(file / "no folder can be made here"))
+    assert compiled_after_restart() == 2
+
+
+def test_processes_share_a_cold_cache_and_import_nothing_slow(tmp_path):
+    script = (
+        "import sys, torch, lstmlab; before = set(sys.modules);"
+        "lstmlab.Recurrent('cec', 2, 3, backend='fused')(torch.ones(2, 2, 2))[0].sum().backward();"
+        "sys.exit(sorted({'sympy', 'torch._dynamo', 'pytorch_lightning'} & set(sys.modules) - before) or 0)"
+    )
+    environment = os.environ | {"LSTMLAB_CACHE": str(tmp_path)}
+    processes = [subprocess.Popen([sys.executable, "-c", script], env=environment) for _ in range(2)]
+    assert [process.wait() for process in processes] == [0, 0]
+    assert len(list((tmp_path / "kernels").iterdir())) == 2
+
+
+@pytest.mark.parametrize("cell", ["peephole", "gru_cho", "depth_gated", "fgr", "mingru"])
+def test_kernels_stay_inside_their_memory_and_assume_nothing_of_it(set_threads, monkeypatch, cell):
+    buffers, margin = [], 4096
+
+    def poisoned(floats):
+        buffers.append(torch.full([floats + 2 * margin], torch.nan))
+        buffers[-1][:margin] = buffers[-1][-margin:] = 7
+        return buffers[-1][margin:-margin]
+
+    monkeypatch.setattr(memory, "tape", poisoned)
+    monkeypatch.setattr(memory, "scratch", lambda floats: poisoned(floats).data_ptr())
+    draw = random.Random(cell)
+    for _ in range(12):
+        set_threads(draw.randint(1, 3))
+        inputs, width = draw.randint(1, 40), draw.choice([1, 16, 64, draw.randint(2, 70)])
+        x = torch.randn(draw.choice([1, 2, 17]), draw.choice([1, draw.randint(2, 20), 131]), inputs)
+        assert_agrees(Recurrent(cell, inputs, width, num_layers=2, backend="fused"), x)
+        assert all((buffer[:margin] == 7).all() and (buffer[-margin:] == 7).all() for buffer in buffers)
+        buffers.clear()

@@ -1,0 +1,167 @@
+"""What the kernels cannot do runs on the reference loop and says so once, or is refused by name."""
+
+import random
+import warnings
+
+import numpy as np
+import pytest
+import torch
+from nn.compiler.agreement import assert_agrees, assert_close, with_backend
+
+from lstmlab import Cell, Recurrent, UserError
+from lstmlab.nn.compiler import backends
+
+OUTSIDE = torch.ones(4)
+LOG = []
+
+
+class Normalised(Cell):
+    def step(self, w, x, s):
+        return {"h": w.h(x, s.h).softmax(dim=1)}
+
+
+class Branching(Cell):
+    def step(self, w, x, s):
+        return {"h": w.h(x, s.h).tanh() if (s.h > 0).any() else w.h(x, s.h)}
+
+
+class Capturing(Cell):
+    def step(self, w, x, s):
+        return {"h": OUTSIDE * w.h(x, s.h)}
+
+
+class Broadcasting(Cell):
+    def step(self, w, x, s):
+        return {"h": w.h(s.h) + x.detach()}
+
+
+class Tossing(Cell):
+    def step(self, w, x, s):
+        return {"h": w.h(x, s.h) * (random.random() < 2)}
+
+
+class TossingWithNumpy(Cell):
+    def step(self, w, x, s):
+        return {"h": w.h(x, s.h) * (np.random.rand() < 2)}
+
+
+class Logging(Cell):
+    def step(self, w, x, s):
+        LOG.append(len(x))
+        return {"h": w.h(x, s.h)}
+
+
+class Averaging(Cell):
+    def step(self, w, x, s):
+        return {"h": w.h(x, s.h) / len(x)}
+
+
+class Viewing(Cell):
+    def step(self, w, x, s):
+        return {"h": w.h(x) + s.h[...]}
+
+
+class Hooking(Cell):
+    def step(self, w, x, s):
+        if s.h.requires_grad:
+            s.h.register_hook(torch.tanh)
+        return {"h": w.h(x, s.h)}
+
+
+class Unpacking(Cell):
+    def step(self, w, x, s):
+        (width,) = w["p"].shape
+        return {"h": w.h(x, s.h) / width}
+
+
+@pytest.fixture(autouse=True)
+def nothing_said_yet(monkeypatch):
+    monkeypatch.setattr(backends, "_warned", set())
+
+
+@pytest.mark.parametrize(
+    ("cell", "dtype", "cause"),
+    [
+        (Normalised, torch.float32, "softmax"),
+        (Branching, torch.float32, "any"),
+        (Capturing, torch.float32, "from outside"),
+        (Broadcasting, torch.float32, "not .batch, hidden_size"),
+        (Tossing, torch.float32, "random numbers"),
+        (TossingWithNumpy, torch.float32, "random numbers"),
+        (Logging, torch.float32, "changes something outside"),
+        (Averaging, torch.float32, "batch size"),
+        (Viewing, torch.float32, "alias"),
+        (Hooking, torch.float32, "hook"),
+        (Unpacking, torch.float32, "tracing its step failed"),
+        ("lstm", torch.float64, "float64"),
+    ],
+)
+def test_auto_warns_once_and_fused_refuses(cell, dtype, cause):
+    layer, x = Recurrent(cell, 1, 4).to(dtype), torch.randn(5, 2, 1, dtype=dtype)
+    with pytest.warns(UserWarning, match=cause):
+        output, _ = layer(x)
+    with warnings.catch_warnings(action="error"):
+        layer(x)
+        assert torch.equal(output, with_backend(layer, "reference")(x)[0])
+    with pytest.raises(UserError, match=cause):
+        with_backend(layer, "fused")(x)
+
+
+def gradient_penalty(layer, x):
+    state = torch.zeros(1, 2, 4, requires_grad=True)
+    slopes = torch.autograd.grad(layer(x, (state, state))[0].square().sum(), [x, state], create_graph=True)
+    return torch.autograd.grad(sum(slope.square().sum() for slope in slopes), list(layer.parameters()))
+
+
+def vectorised_jacobian(layer, x):
+    return [torch.autograd.functional.jacobian(lambda x: layer(x)[0], x, vectorize=True)]
+
+
+def functional_gradient(layer, x):
+    return [torch.func.grad(lambda x: layer(x)[0].sum())(x)]
+
+
+def forward_derivative(layer, x):
+    with torch.autograd.forward_ad.dual_level():
+        output, _ = layer(torch.autograd.forward_ad.make_dual(x, torch.ones_like(x)))
+        return [torch.autograd.forward_ad.unpack_dual(output).tangent]
+
+
+@pytest.mark.parametrize("derive", [gradient_penalty, vectorised_jacobian, functional_gradient, forward_derivative])
+def test_other_derivatives(derive):
+    layer, x = Recurrent("peephole", 3, 4), torch.randn(5, 2, 3, requires_grad=True)
+    with pytest.warns(UserWarning, match="reference loop"):
+        ours = derive(layer, x)
+    assert_close(ours, derive(with_backend(layer, "reference"), x), 1e-4)
+    with pytest.raises(UserError, match="derivatives"):
+        derive(with_backend(layer, "fused"), x)
+
+
+def test_a_weight_of_the_wrong_shape_never_reaches_the_kernels():
+    layer = Recurrent("lstm", 3, 4, backend="fused")
+    layer(torch.randn(2, 2, 3))
+    layer.layers[0].W_i = torch.nn.Parameter(torch.ones(2, 2))
+    with pytest.raises(UserError, match="W_i has the shape"):
+        layer(torch.randn(2, 2, 3))
+
+
+def test_dropout_in_a_step_is_random_in_training_and_fused_in_evaluation():
+    class Dropping(Cell):
+        def step(self, w, x, s):
+            return {"h": 0.5 * s.h + torch.nn.functional.dropout(w.h(x), 0.5, s.training)}
+
+    layer, x = Recurrent(Dropping, 3, 4), torch.randn(5, 2, 3)
+    with pytest.warns(UserWarning, match="bernoulli"):
+        assert not torch.equal(layer(x)[0], layer(x)[0])
+    assert_agrees(with_backend(layer, "fused").eval(), x)
+
+
+def test_the_environment_decides_for_layers_left_at_auto(monkeypatch):
+    monkeypatch.setenv("LSTMLAB_BACKEND", "fused")
+    monkeypatch.setattr(backends, "UNPROVEN", {"cpu"})
+    with warnings.catch_warnings(action="error"):
+        assert Recurrent("lstm", 3, 4)(torch.randn(2, 2, 3))[0].grad_fn.name() == "_ScanBackward"
+    assert Recurrent("lstm", 3, 4, backend="reference").backend == "reference"
+    monkeypatch.setenv("LSTMLAB_BACKEND", "triton")
+    with pytest.raises(UserError, match="Unknown LSTMLAB_BACKEND 'triton'"):
+        Recurrent("lstm", 3, 4)
