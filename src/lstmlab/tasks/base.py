@@ -2,27 +2,35 @@
 
 from dataclasses import dataclass, field
 from textwrap import indent
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
-from matplotlib.figure import Figure
 from pytorch_lightning import LightningModule
 from torch import Tensor, nn
 
 from lstmlab.tasks.optimization import Optimization
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Outputs = dict[str, Tensor]  # a row for each sample
 
 
 @dataclass
 class Report:
-    """What a tested run leaves in its folder and in TensorBoard. The keys name the files."""
+    """What a tested run leaves in its folder and in TensorBoard. The keys name the files.
+
+    The console ends with the table of scores and the verdict. A report that has a `summary` ends with that instead;
+    each `{run}` in it stands for the run folder's path, as in `"Saved to {run}/forecast.csv"`.
+    """
 
     scores: dict[str, float] = field(default_factory=dict)  # under their full names, added to metrics.json
-    figures: dict[str, Figure] = field(default_factory=dict)
-    tables: dict[str, Any] = field(default_factory=dict)  # DataFrames
-    texts: dict[str, str] = field(default_factory=dict)
-    verdict: str = ""  # printed under the scores
+    figures: dict[str, "Figure"] = field(default_factory=dict)  # figures/NAME.png
+    tables: dict[str, Any] = field(default_factory=dict)  # DataFrames, NAME.csv
+    texts: dict[str, str] = field(default_factory=dict)  # NAME.txt
+    pages: dict[str, str] = field(default_factory=dict)  # NAME.html
+    verdict: str = ""  # verdict.txt
+    summary: str = ""
 
 
 def as_code_block(text: str) -> str:

@@ -44,7 +44,9 @@ def evaluate(assembly: Experiment, folder: RunFolder, step: int, verbose: bool) 
     save_report(report, folder, board, step)
     board.finalize("success")
     folder.write_metrics(metrics)  # last, so that it marks a finished run
-    if verbose:
+    if verbose and report.summary:
+        print("", report.summary.replace("{run}", str(folder.path)), sep="\n")
+    elif verbose:
         print_result(metrics, report.verdict, folder.path)
 
 
@@ -54,6 +56,8 @@ def save_report(report: Report, folder: RunFolder, board: RunLogger, step: int) 
     for name, table in report.tables.items():
         with replacing(folder.path / f"{name}.csv") as scratch:
             write_csv(table, scratch)
+    for name, page in report.pages.items():
+        write_text(folder.path / f"{name}.html", page)
     for name, text in (report.texts | ({"verdict": report.verdict} if report.verdict else {})).items():
         write_text(folder.path / f"{name}.txt", text + "\n")
         board.experiment.add_text(name, as_code_block(text), step)

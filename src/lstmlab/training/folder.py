@@ -18,15 +18,15 @@ from lstmlab.errors import UserError
 from lstmlab.files import replacing, write_text
 from lstmlab.training.settings import Settings, portable, read_yaml
 
-FORMAT = 1  # of run folders and checkpoints
+FORMAT = 2  # of run folders and checkpoints
 
 
 def check_format(found: object, path: Path) -> None:
     if found is None:
         raise UserError(f"{path} is cut short, or is not from an lstmlab run: it has no format number.")
-    if found != FORMAT:
+    if found not in range(1, FORMAT + 1):
         raise UserError(
-            f"{path} has format {found!r}, and this lstmlab reads format {FORMAT}. "
+            f"{path} has format {found!r}, and this lstmlab reads formats up to {FORMAT}. "
             "If a newer lstmlab wrote it, upgrade."
         )
 
