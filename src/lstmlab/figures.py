@@ -9,6 +9,7 @@ from typing import Any
 import matplotlib as mpl
 import numpy as np
 from matplotlib import font_manager
+from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
@@ -55,3 +56,10 @@ def save_figure(figure: Figure, path: Path) -> np.ndarray:
     with replacing(path) as scratch:
         Image.fromarray(pixels).save(scratch, format="png")
     return pixels
+
+
+def make_logarithmic(axis: Axis) -> None:
+    """Give an axis a log scale. Its ticks are maths, which the house style would show as source code."""
+    axis.axes.set(**{f"{axis.axis_name}scale": "log"})  # type: ignore[attr-defined]
+    for tick in (*axis.majorTicks, *axis.minorTicks):
+        tick.label1.set_parse_math(True)

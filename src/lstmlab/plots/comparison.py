@@ -9,8 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from lstmlab.figures import BASELINE, MODEL, TRUTH, house_style, new_figure
-from lstmlab.plots.log_axis import make_logarithmic
+from lstmlab.figures import BASELINE, MODEL, TRUTH, house_style, make_logarithmic, new_figure
 
 _COLOURS = (TRUTH, MODEL, "#1f77b4", "#2a9d62", "#9467bd", "#d4a017", "#17becf", "#e377c2", "#8c564b", BASELINE)
 _FEW = 12  # up to so many places on the x axis, each trial is a dot and each place has a tick

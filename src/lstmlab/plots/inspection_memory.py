@@ -4,8 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter, StrMethodFormatter
 
-from lstmlab.figures import BASELINE, MODEL, house_style, new_figure
-from lstmlab.plots.log_axis import make_logarithmic
+from lstmlab.figures import BASELINE, MODEL, house_style, make_logarithmic, new_figure
 
 _MOST_UNITS, _MOST_INPUT_LINES, _MOST_DOTS = 64, 6, 2000
 _SHORTEST = 0.1  # steps
