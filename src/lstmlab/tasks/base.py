@@ -1,5 +1,6 @@
 """The base of every task: a loss to train on, and scores computed once over a whole split."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from textwrap import indent
 from typing import TYPE_CHECKING, Any
@@ -31,6 +32,18 @@ class Report:
     pages: dict[str, str] = field(default_factory=dict)  # NAME.html
     verdict: str = ""  # verdict.txt
     summary: str = ""
+
+
+@dataclass
+class ExportSpec:
+    """What a task's ONNX file computes: `module(*inputs.values())`, which gives a tensor for each of `outputs`."""
+
+    module: nn.Module
+    inputs: dict[str, Tensor]  # an example of each, with a batch of 2 or more first: a size of 1 would be fixed
+    outputs: list[str]
+    metadata: dict[str, Any] = field(default_factory=dict)  # each value is stored as JSON
+    any_length: Sequence[str] = ()  # the inputs whose second dimension is free, as the batch size is
+    forward: Callable[..., Any] | None = None  # a function that uses `module`, to export in its place
 
 
 def as_code_block(text: str) -> str:
@@ -65,6 +78,14 @@ class Task(LightningModule):
     def report(self, outputs: Outputs, data: Any) -> Report:
         """Baselines, figures and a verdict, from the test split's outputs and the datamodule. Runs on the CPU."""
         return Report()
+
+    def export_spec(self, facts: dict[str, Any], read_data: Callable[[], Any]) -> ExportSpec | None:
+        """What `lstmlab export` writes, if anything. `read_data()` gives the datamodule, where facts are not enough."""
+        return None
+
+    def step_names(self, data: Any) -> list[str] | None:
+        """Labels for the steps of the first test sequence in `lstmlab inspect`, such as the tokens of a text."""
+        return None
 
     @torch.no_grad()
     def test_report(self, data: Any) -> Report:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from lstmlab.plots.classification import plot_confusion, plot_images
-from lstmlab.tasks.base import Outputs, Report, Task
+from lstmlab.tasks.base import ExportSpec, Outputs, Report, Task
 from lstmlab.tasks.optimization import Optimization
 
 _MISTAKES_SHOWN = 24
@@ -77,3 +77,25 @@ class Classification(Task):
         table = pd.DataFrame(logits.softmax(-1).numpy(), columns=[f"p({name})" for name in self.classes])
         table.insert(0, "prediction", [self.classes[index] for index in logits.argmax(-1).tolist()])
         return pd.concat([names, table], axis=1)
+
+    def export_spec(self, facts: dict[str, Any], read_data: Any) -> ExportSpec:
+        metadata: dict[str, Any] = {"classes": self.classes}
+        if self.image_shape:
+            inputs = {"images": torch.rand(2, *self.image_shape)}
+            metadata |= {name: facts[name] for name in ("pixel_max", "dark_background") if name in facts}
+        elif {"features", "categories", "input_mean", "input_scale"} <= set(facts):
+            metadata["columns"] = [
+                column
+                for name in facts["features"]
+                for column in [f"{name}={value}" for value in facts["categories"].get(name, ())] or [name]
+            ]
+            rows = torch.randn(2, 7, facts["input_size"]) * torch.tensor(facts["input_scale"])
+            rows += torch.tensor(facts["input_mean"])
+            sequences = {"sequences": rows, "lengths": torch.tensor([7, 6])}
+            inputs = sequences if facts.get("keys") else {"rows": rows[:, 0].contiguous()}
+        else:  # the user's own data, whose shapes only a real batch tells
+            *batch, _ = next(iter(read_data().test_dataloader()))
+            inputs = {f"input_{number}": tensor[torch.arange(2) % len(tensor)] for number, tensor in enumerate(batch)}
+        return ExportSpec(
+            self.net, inputs, ["probabilities"], metadata, ["sequences"], lambda *x: self.net(*x).softmax(-1)
+        )

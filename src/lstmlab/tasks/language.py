@@ -8,16 +8,18 @@ import torch
 from pytorch_lightning.loggers import TensorBoardLogger
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import tree_leaves, tree_map
 
 from lstmlab.errors import UserError
+from lstmlab.networks.language import NextToken
 from lstmlab.nn.recurrent import RecurrentState
-from lstmlab.tasks.base import Outputs, Report, Task, as_code_block
+from lstmlab.tasks.base import ExportSpec, Outputs, Report, Task, as_code_block
 from lstmlab.tasks.optimization import Optimization
 
 _UNKNOWN = 0
 _NAMING_A_CHARACTER = math.log(sys.maxunicode + 1)  # nats: which of all Unicode's characters an unknown one was
 _SAMPLE_LENGTH = 400
+_TOKENS_SHOWN = 100  # as many as fit under a figure
 
 
 class LanguageModel(Task):
@@ -93,6 +95,24 @@ class LanguageModel(Task):
             tokens = merit.argmax()[None]
             written += self.vocabulary[int(tokens)]
         return prompt + written[:length]
+
+    def export_spec(self, facts: dict[str, Any], read_data: Any) -> ExportSpec | None:
+        if not isinstance(self.net, NextToken):  # the shape of another network's state is unknown
+            return None
+
+        def forward(tokens: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+            logits, final = self.net(tokens.T, state.permute(1, 2, 0, 3).unbind())
+            return logits.transpose(0, 1), torch.stack(tree_leaves(final)).permute(2, 0, 1, 3)
+
+        layers = self.net.recurrent
+        state = torch.zeros(2, len(layers.cell.states), layers.num_layers, layers.hidden_size)
+        inputs = {"tokens": torch.randint(len(self.vocabulary), (2, 7)), "state": state}
+        metadata = {"vocabulary": self.vocabulary}
+        return ExportSpec(self.net, inputs, ["logits", "next_state"], metadata, ["tokens"], forward)
+
+    def step_names(self, data: Any) -> list[str]:
+        inputs, *_ = next(iter(data.test_dataloader()))
+        return [self.vocabulary[token] for token in inputs[:_TOKENS_SHOWN, 0]]
 
     def _sample(self) -> str:
         start = self.vocabulary.index("\n") if "\n" in self.vocabulary else _UNKNOWN

@@ -11,7 +11,7 @@ from torch.nn.functional import mse_loss
 from lstmlab.errors import UserError
 from lstmlab.networks.next_step import ChangePredictor
 from lstmlab.plots.series import plot_predictions
-from lstmlab.tasks.base import Outputs, Report, Task
+from lstmlab.tasks.base import ExportSpec, Outputs, Report, Task
 from lstmlab.tasks.optimization import Optimization
 
 _SIGNIFICANT = 1.96  # standard errors, for 5% two-sided
@@ -101,6 +101,11 @@ class NextStep(Task):
         rows = pd.DataFrame(self.rollout(window, self.restart)[0].numpy(), columns=self.columns)
         rows.insert(0, "steps_ahead", range(1, self.restart + 1))
         return rows
+
+    def export_spec(self, facts: dict[str, Any], read_data: Any) -> ExportSpec:
+        working = self.net.level_mean + self.net.change_scale * torch.randn(2, self.window, len(self.columns))
+        inputs = {"rows": working.sinh() if self.net.relative else working}
+        return ExportSpec(self.net, inputs, ["next_row"], {"columns": self.columns})
 
 
 def _rmse(forecast: Tensor, truth: Tensor) -> float:

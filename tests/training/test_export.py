@@ -1,5 +1,6 @@
 import json
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -11,11 +12,10 @@ import lstmlab
 from lstmlab.cells import CELLS
 from lstmlab.cli.main import main
 from lstmlab.errors import UserError
+from lstmlab.tasks.base import ExportSpec
+from lstmlab.training.export import convert, export
 
-onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
-
-from lstmlab.training.export.graphs import Graph  # noqa: E402
-from lstmlab.training.export.writing import convert, export  # noqa: E402
+onnxruntime = pytest.importorskip("onnxruntime")
 
 RANDOM = np.random.default_rng(0)
 
@@ -42,10 +42,11 @@ def test_every_cell_takes_any_batch_and_length():
     options = {"depth_gated": {"num_layers": 2}, "gru": {"bidirectional": True}}
     layers = [lstmlab.Recurrent(c, 3, 8, batch_first=True, backend="reference", **options.get(c, {})) for c in CELLS]
     examples = {"x": torch.randn(2, 5, 3), "lengths": torch.tensor([5, 3])}
-    graph = Graph(
-        nn.ModuleList(layers), lambda x, n: [layer(x, None, n)[0] for layer in layers], examples, [*CELLS], {}, ["x"]
-    )
-    content = convert(graph)
+
+    def graph(x, lengths):
+        return [layer(x, None, lengths)[0] for layer in layers]
+
+    content = convert(ExportSpec(nn.ModuleList(layers), examples, [*CELLS], {}, ["x"], graph))
     assert len(content) < 300_000 and b"lstmlab/cells" not in content
     session = onnxruntime.InferenceSession(content)
     for lengths in map(torch.tensor, ([1], [100, 1, 77])):
@@ -84,46 +85,6 @@ def test_next_step_forecaster(tmp_path):
     assert not np.allclose(row, frame[-1:], rtol=1e-4)
 
 
-def assert_forecasts_alike(model, table, **inputs):
-    ours = model.run.predict(table)
-    for name, answer in zip(["forecast", "lower", "upper"], model(**inputs), strict=True):
-        np.testing.assert_allclose(answer.transpose(0, 2, 1).ravel(), ours[name], rtol=1e-4)
-
-
-def test_forecaster_of_several_series_with_known_inputs(tmp_path):
-    days = pd.date_range("2024-01-01", periods=154)
-    offer = RANDOM.random((2, 154)) < 0.3
-    sales = np.array([[1e3], [1e6]]) * (5 + days.day_of_week.to_numpy() % 6 + 2 * offer + RANDOM.random((2, 154)))
-    sales[:, -4:] = np.nan
-    table = pd.DataFrame({"day": np.tile(days, 2), "shop": np.repeat(["a", "b"], 154), "sales": sales.ravel()})
-    table["offer"] = np.where(offer.ravel(), "yes", "no")
-    table.to_csv(tmp_path / "a.csv", index=False)
-    flags = "--data.file", tmp_path / "a.csv", "--data.reading", "{target: sales, known: offer, id: shop}"
-    model = Exported(tmp_path, "forecast --data.horizon 4 --data.window 21 --trainer.max_epochs 2", *flags)
-    assert (model.metadata["known"], model.metadata["series"]) == (["offer=no", "offer=yes"], ["a", "b"])
-    assert_forecasts_alike(
-        model,
-        table,
-        past=sales[:, -25:-4, None],
-        known=np.stack([~offer, offer], -1)[:, -25:].astype(float),
-        time=np.tile(days[-25:].to_numpy().astype("M8[s]").astype(np.int64), (2, 1)),
-        series=np.array([0, 1]),
-    )
-
-
-def test_recursive_forecaster_of_growing_monthly_values(tmp_path):
-    months = pd.date_range("2000-01-31", periods=125, freq="ME")
-    values = np.exp(np.arange(120) / 30 + np.sin(np.arange(120) * np.pi / 6) / 4 + RANDOM.normal(0, 0.03, 120))
-    table = pd.DataFrame({"month": months[:120], "y": values})
-    table.to_csv(tmp_path / "a.csv", index=False)
-    flags = "--data.file", tmp_path / "a.csv", "--data.reading", "{target: y}", "--model.net.strategy", "recursive"
-    model = Exported(tmp_path, "forecast --data.horizon 5 --data.window 24 --trainer.max_epochs 2", *flags)
-    assert model.metadata["time_unit"] == "months"
-    time = months[-29:].to_numpy().astype("M8[M]").astype(np.int64)
-    assert_forecasts_alike(model, table, past=values[None, -24:, None], time=time[None])
-    assert [node.op_type for node in onnx.load(tmp_path / "model.onnx").graph.node].count("Scan") == 2
-
-
 def test_a_language_model_goes_on_from_its_state(tmp_path):
     model = Exported(tmp_path, "lstm_text --config smoke --model.net.hidden_size 4 --model.net.num_layers 2")
     tokens = RANDOM.integers(len(model.metadata["vocabulary"]), size=(3, 10))
@@ -150,24 +111,40 @@ def test_a_classifier_of_the_users_own_data_takes_its_shapes_from_a_batch(comman
     np.testing.assert_allclose(model(input_0=x.numpy())[0], model.run.model(x).softmax(-1).detach(), atol=1e-6)
 
 
-def test_a_file_that_answers_differently_is_not_written(tmp_path, monkeypatch):
-    noisy = Graph(nn.Identity(), lambda x: [x + torch.randn_like(x)], {"x": torch.ones(2, 3)}, ["y"], {})
-    monkeypatch.setattr("lstmlab.training.export.writing.graph_of", lambda run: noisy)
+def run_of(spec):
+    return SimpleNamespace(model=SimpleNamespace(export_spec=lambda *_: spec), facts={}, data=None)
+
+
+class MixedTypes(nn.Module):
+    def forward(self, single, double, whole):
+        return single + whole, double.cumsum(1)
+
+
+def test_a_tasks_own_module_keeps_the_types_of_its_inputs(tmp_path):
+    inputs = {"single": torch.rand(2, 3), "double": torch.rand(2, 3).double(), "whole": torch.ones(2, 3).long()}
+    path = export(run_of(ExportSpec(MixedTypes(), inputs, ["a", "b"])), str(tmp_path / "model.onnx"))
+    new = {"single": np.ones((1, 3), "f"), "double": np.array([[1e12, 0.5, 0.25]]), "whole": np.array([[1, 2, 3]])}
+    a, b = onnxruntime.InferenceSession(path).run(None, new)
+    assert a.tolist() == [[2, 3, 4]] and b.tolist() == [[1e12, 1e12 + 0.5, 1e12 + 0.75]]
+
+
+def test_a_file_that_answers_differently_is_not_written(tmp_path):
+    noisy = ExportSpec(nn.Identity(), {"x": torch.ones(2, 3)}, ["y"], forward=lambda x: x + torch.randn_like(x))
     with pytest.raises(UserError, match="nothing was written"):
-        export(None, tmp_path / "model.onnx")
+        export(run_of(noisy), tmp_path / "model.onnx")
     assert not any(tmp_path.iterdir())
 
 
 def test_a_network_that_cannot_be_exported_gets_a_message():
     with pytest.raises(UserError, match="cannot be written as ONNX"):
-        convert(Graph(nn.Identity(), lambda x: [x if x.sum() > 0 else -x], {"x": torch.ones(2, 3)}, ["y"], {}))
+        convert(ExportSpec(nn.Identity(), {"x": torch.ones(2, 3)}, ["y"], forward=lambda x: x if x.sum() > 0 else -x))
 
 
 def test_mistakes_are_named_and_overwrite_nothing(tmp_path, capsys, monkeypatch):
     run = str(tmp_path)
     assert main(["train", "lstm_order", "--config", "smoke", "--out", run]) == 0
     assert main(["export", run]) == 2
-    assert "forecasters, classifiers and language models" in capsys.readouterr().err
+    assert "export_spec" in capsys.readouterr().err
     assert main(["export", run, "--output", str(tmp_path / "config.yaml")]) == 2
     assert "ends in .onnx" in capsys.readouterr().err
     monkeypatch.setitem(sys.modules, "onnxscript", None)

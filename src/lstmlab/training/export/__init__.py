@@ -1,1 +1,0 @@
-"""Runs as ONNX files: what each task's file takes and gives (`graphs`, `forecaster`), and its checked `writing`."""
