@@ -14,7 +14,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     folder = RunFolder.open(args.folder)
     with heavy_imports():
-        from lstmlab.analysis.inspection.report import inspect
+        from lstmlab.analysis.inspection import inspect
         from lstmlab.training.loading import load
 
     report = inspect(load(folder.path, args.trust))

@@ -41,7 +41,7 @@ class Chorales(SequenceData):
                 raise self._wrong_layout(path) from error
         if not all(pieces and all(map(self._is_piano_roll, pieces)) for pieces in splits):
             raise self._wrong_layout(path)
-        # No step is asked: a chorale can go on in many ways, so only the likelihood means anything.
+        # No step counts towards an accuracy: a chorale can go on in many ways, so only the likelihood means anything.
         train, val, test = (Sequences.continuing(part, [np.zeros(len(p), bool) for p in part]) for part in splits)
         return train, val, test
 

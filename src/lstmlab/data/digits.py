@@ -4,10 +4,9 @@ from typing import Literal
 
 import torch
 
-from lstmlab.data.augmentation import Augmentation, augmented
 from lstmlab.data.base import Rows, Splits
+from lstmlab.data.images import Augmentation, ImageData, augmented
 from lstmlab.data.labelled import class_facts, hold_out
-from lstmlab.data.pictures import ImageData
 
 
 class Digits(ImageData):

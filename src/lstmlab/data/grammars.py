@@ -6,7 +6,7 @@ import numpy as np
 
 from lstmlab.data.sequences import Generated, Sequences, at_least
 
-Phrase = list[tuple[str, bool]]  # each symbol, and whether it is asked
+Phrase = list[tuple[str, bool]]  # each symbol, and whether it counts towards the accuracy
 
 _REBER = (  # for each state, its two (symbol, next state)
     (("T", 1), ("P", 2)),
@@ -31,7 +31,7 @@ class Language(Generated):
         streams = [[item for _ in range(phrases) for item in self.phrase(chance)] for _ in range(count)]
         return Sequences.continuing(
             [np.array([number[symbol] for symbol, _ in stream]) for stream in streams],
-            [np.array([asked for _, asked in stream]) for stream in streams],
+            [np.array([scored for _, scored in stream]) for stream in streams],
         )
 
     def phrase(self, chance: random.Random) -> Phrase:
@@ -39,7 +39,7 @@ class Language(Generated):
 
 
 class Reber(Language):
-    """The embedded Reber grammar: B, T or P, a Reber string, the same T or P, E. The second T or P is asked.
+    """The embedded Reber grammar: B, T or P, a Reber string, the same T or P, E. Accuracy counts the second T or P.
 
     Args:
         strings: How many are joined into one sequence, with no reset of the state between them.
@@ -76,7 +76,7 @@ class Reber(Language):
 
 
 class Agreement(Language):
-    """Sentences such as "the keys near the dog that the child finds , are old ." Their `is` or `are` is asked.
+    """Sentences such as "the keys near the dog that the child finds , are old ." Accuracy counts `is` and `are`.
 
     Args:
         clauses: The most phrases between subject and verb. Each has a noun whose number is drawn afresh.

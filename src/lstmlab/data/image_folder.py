@@ -12,10 +12,9 @@ import torch
 from platformdirs import user_cache_path
 from torch import Tensor
 
-from lstmlab.data.augmentation import Augmentation, augmented
 from lstmlab.data.base import Samples, Splits
+from lstmlab.data.images import Augmentation, ImageData, augmented, decode, find_images, is_hidden
 from lstmlab.data.labelled import class_facts, hold_out_together
-from lstmlab.data.pictures import ImageData, decode, find_images, is_hidden
 from lstmlab.errors import UserError
 
 _SPLIT_NAMES = {

@@ -10,11 +10,10 @@ import torch
 from torch import Tensor
 from torchvision import datasets
 
-from lstmlab.data.augmentation import Augmentation, augmented
 from lstmlab.data.base import Rows, Splits
 from lstmlab.data.downloads import download
+from lstmlab.data.images import Augmentation, ImageData, augmented
 from lstmlab.data.labelled import class_facts, hold_out
-from lstmlab.data.pictures import ImageData
 from lstmlab.errors import UserError
 
 _SOURCES = {"mnist": datasets.MNIST, "fashion-mnist": datasets.FashionMNIST}  # for addresses, checksums and classes

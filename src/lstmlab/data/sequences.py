@@ -16,34 +16,36 @@ _VALIDATION_SEED = 2**32  # past any seed that training samples can have
 
 
 class Sequences(Samples):
-    """A batch is (x, y, trained, asked), cut to its last trained step.
+    """A batch is (x, y, loss_mask, accuracy_mask), cut to the last step that enters the loss.
 
     Args:
         x, y: Inputs and targets: numbers [count, steps, features], or symbols [count, steps].
-        trained: [count, steps], whether a step enters the loss.
-        asked: Whether it also counts towards the accuracy. By default every trained step does.
+        loss_mask: [count, steps], whether a step enters the loss.
+        accuracy_mask: Whether it also counts towards the accuracy. By default the same as `loss_mask`.
     """
 
-    def __init__(self, x: Any, y: Any, trained: Any, asked: Any = None) -> None:
-        self.x, self.y, self.trained = _tensor(x), _tensor(y), _tensor(trained)
-        self.asked = self.trained if asked is None else _tensor(asked)
-        self.lengths = self.trained.shape[1] - self.trained.flip(1).byte().argmax(1)
+    def __init__(self, x: Any, y: Any, loss_mask: Any, accuracy_mask: Any = None) -> None:
+        self.x, self.y, self.loss_mask = _tensor(x), _tensor(y), _tensor(loss_mask)
+        self.accuracy_mask = self.loss_mask if accuracy_mask is None else _tensor(accuracy_mask)
+        self.lengths = self.loss_mask.shape[1] - self.loss_mask.flip(1).byte().argmax(1)
 
     @classmethod
-    def continuing(cls, sequences: Sequence[Any], asked: Sequence[Any]) -> Self:
+    def continuing(cls, sequences: Sequence[Any], accuracy_mask: Sequence[Any]) -> Self:
         """Sequences of any lengths, in which each step is to be predicted from those before it."""
         padded = pad_sequence([_tensor(sequence) for sequence in sequences], batch_first=True)
         lengths = torch.tensor([len(sequence) for sequence in sequences])
-        trained = torch.arange(1, padded.shape[1]) < lengths[:, None]
-        marks = pad_sequence([_tensor(marks) for marks in asked], batch_first=True)
-        return cls(padded[:, :-1], padded[:, 1:], trained, marks[:, 1:])
+        loss_mask = torch.arange(1, padded.shape[1]) < lengths[:, None]
+        marks = pad_sequence([_tensor(marks) for marks in accuracy_mask], batch_first=True)
+        return cls(padded[:, :-1], padded[:, 1:], loss_mask, marks[:, 1:])
 
     def __len__(self) -> int:
         return len(self.x)
 
     def __getitem__(self, indices: Tensor) -> tuple[Tensor, ...]:
         steps, rows = int(self.lengths[indices].max()), indices.to(self.x.device)
-        return tuple(part[:, :steps].index_select(0, rows) for part in (self.x, self.y, self.trained, self.asked))
+        return tuple(
+            part[:, :steps].index_select(0, rows) for part in (self.x, self.y, self.loss_mask, self.accuracy_mask)
+        )
 
 
 def _tensor(values: Any) -> Tensor:
@@ -68,7 +70,7 @@ class SequenceData(DataModule):
 
     def split(self) -> Splits:
         train, val, test = self.sequences()
-        self.facts["prior"] = self._best_constant(train.y[train.trained]).tolist()
+        self.facts["prior"] = self._best_constant(train.y[train.loss_mask]).tolist()
         return Splits(train, val, test)
 
     def _best_constant(self, targets: Tensor) -> Tensor:

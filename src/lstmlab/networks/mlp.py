@@ -1,11 +1,23 @@
-"""The back-propagation network: fully connected layers."""
+"""The back-propagation network: fully connected layers, after a layer that scales their inputs."""
 
 from itertools import pairwise
 from typing import Literal
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
-from lstmlab.networks.scaling import Standardise
+
+class Standardise(nn.Module):
+    """Centres and scales the last dimension. A missing value becomes the mean."""
+
+    def __init__(self, mean: list[float] | None, scale: list[float] | None) -> None:
+        super().__init__()
+        self.mean = nn.Buffer(torch.tensor(mean or [0.0]))
+        self.scale = nn.Buffer(torch.tensor(scale or [1.0]))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return torch.where(values.isnan(), 0.0, (values - self.mean) / self.scale)
+
 
 _ACTIVATIONS = {"sigmoid": nn.Sigmoid, "tanh": nn.Tanh, "relu": nn.ReLU}
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from lstmlab.cells import Cell
-from lstmlab.networks.scaling import Standardise
+from lstmlab.networks.mlp import Standardise
 from lstmlab.nn.recurrent import Recurrent, RecurrentState
 
 

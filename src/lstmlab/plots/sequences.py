@@ -5,30 +5,6 @@ from matplotlib.figure import Figure
 
 from lstmlab.figures import MODEL, TRUTH, house_style, new_figure
 
-_MOST_STEPS, _MOST_NAMES = 400, 24
-
-
-@house_style()
-def plot_answers(target: np.ndarray, answer: np.ndarray, names: list[str], across: str) -> Figure:
-    """Both are [steps, outputs]. One output is drawn as a line, several as a map of their probabilities."""
-    figure = new_figure(8, 3.6)
-    axes = figure.subplots()
-    target, answer = target[:_MOST_STEPS], answer[:_MOST_STEPS]
-    if len(names) == 1:
-        axes.plot(target, color=TRUTH, linewidth=2.4, alpha=0.5, label="target")
-        axes.plot(answer, color=MODEL, label="output")
-        axes.set_ylabel(names[0])
-    else:
-        image = axes.imshow(answer.T, cmap="Oranges", vmin=0, vmax=1, aspect="auto", origin="lower")
-        steps, outputs = target.nonzero()
-        axes.scatter(steps, outputs, color=TRUTH, s=6, label="target")
-        rows = range(0, len(names), -(-len(names) // _MOST_NAMES))
-        axes.set_yticks(rows, [names[row] for row in rows])
-        figure.colorbar(image, label="predicted probability")
-    axes.set_xlabel(across)
-    figure.legend(loc="outside upper right", ncols=2)
-    return figure
-
 
 @house_style()
 def plot_carriers(sentences: list[list[str]], units: list[int], state: np.ndarray, forget: np.ndarray) -> Figure:

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 import torch
 
-from lstmlab.data.features import encode, read_features
+from lstmlab.data.labelled_table import encode, read_features
 from lstmlab.errors import UserError
 from lstmlab.networks.sequence_classifier import SequenceClassifier
 from lstmlab.nn.recurrent import RecurrentState

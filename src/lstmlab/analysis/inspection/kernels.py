@@ -1,11 +1,17 @@
-"""What the kernels of a convolutional network respond to."""
+"""Inside a convolutional network: its kernels, and what they respond to."""
 
+import math
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
 
+import numpy as np
 import torch
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from torch import Tensor, nn
+
+from lstmlab.figures import house_style, new_figure
 
 _LAYERS, _KERNELS, _PATCHES = 3, 32, 4  # the most shown: of a network, of a layer, for a kernel
 _AT_ONCE = 32  # images
@@ -77,3 +83,66 @@ def _spans(reached: Tensor) -> list[slice]:
     first, stop = reached.int().argmax(1), length - reached.flip(1).int().argmax(1)
     size = int(((stop - first) * reached.any(1)).max()) or length
     return [slice(start, start + size) for start in ((first + stop - size) // 2).clamp(0, length - size).tolist()]
+
+
+_MOST_KERNELS, _TILES_A_ROW = 64, 16
+_LEAST_TILE = 24  # pixels; smaller tiles are enlarged, so that the gaps stay thin
+_TILE_COLOURS = {True: "RdBu_r", False: "gray"}  # by whether the values are signed
+
+
+@house_style()
+def plot_kernels(weights: np.ndarray, layer: str) -> Figure:
+    """`weights` is [kernels, channels, height, width]. Each kernel is scaled by its own largest weight."""
+    shown = _signed(_displayable(weights[:_MOST_KERNELS]))
+    key = "grey is zero" if shown.shape[1] == 3 else "red is positive, blue negative"
+    figure = new_figure(10, 0.5 + 0.62 * math.ceil(len(shown) / _TILES_A_ROW))
+    _mosaic(figure.subplots(), shown, _TILES_A_ROW, True, f"{layer}: {len(shown)} of {len(weights)} kernels; {key}")
+    return figure
+
+
+@house_style()
+def plot_feature_maps(image: np.ndarray, by_layer: dict[str, np.ndarray]) -> Figure:
+    """Beside the image, each layer's maps [kernels, height, width]."""
+    figure = new_figure(11.5, 0.4 + 1.5 * len(by_layer))
+    figure.suptitle("What each kernel makes of one image; red is positive, blue negative", x=0.01, ha="left")
+    grid = figure.add_gridspec(len(by_layer), 2, width_ratios=[1, 7])
+    _mosaic(figure.add_subplot(grid[0, 0]), _displayable(image[None]), 1, False, "image")
+    for row, (title, maps) in enumerate(by_layer.items()):
+        _mosaic(figure.add_subplot(grid[row, 1]), _signed(maps[:, None]), _TILES_A_ROW, True, title)
+    return figure
+
+
+@house_style()
+def plot_patches(weights: np.ndarray, by_layer: dict[str, np.ndarray]) -> Figure:
+    """Each layer's patches are [rank, kernels, channels, height, width], in [0, 1]. `weights` are the first one's."""
+    figure = new_figure(11.5, 1.1 + 1.8 * len(by_layer))
+    figure.suptitle("The patches that excite each kernel most: a column for each kernel", x=0.01, ha="left")
+    top, *panels = figure.subplots(1 + len(by_layer), height_ratios=[1] + [4] * len(by_layer))
+    count = next(iter(by_layer.values())).shape[1]
+    _mosaic(top, _signed(_displayable(weights[:count])), count, True, "the first layer's kernels")
+    for axes, (title, patches) in zip(panels, by_layer.items(), strict=True):
+        _mosaic(axes, _displayable(patches.reshape(-1, *patches.shape[2:])), patches.shape[1], False, title)
+    return figure
+
+
+def _displayable(tiles: np.ndarray) -> np.ndarray:
+    return tiles if tiles.shape[1] == 3 else tiles.mean(1, keepdims=True)
+
+
+def _signed(tiles: np.ndarray) -> np.ndarray:
+    """Into [0, 1], with zero in the middle."""
+    return 0.5 + tiles / (2 * np.abs(tiles).max((1, 2, 3), keepdims=True) + 1e-12)
+
+
+def _mosaic(axes: Axes, tiles: np.ndarray, columns: int, signed: bool, title: str) -> None:
+    """Tiles [count, 1 or 3, height, width] in [0, 1], as one picture: an Axes for each would take seconds."""
+    zoom = math.ceil(_LEAST_TILE / tiles.shape[3])
+    tiles = tiles.repeat(zoom, 2).repeat(zoom, 3)
+    gap, columns = tiles.shape[3] // 12, min(columns, len(tiles))
+    tiles = np.pad(tiles, [(0, -len(tiles) % columns), (0, 0), (gap, gap), (gap, gap)], constant_values=np.nan)
+    picture = np.vstack([np.hstack(list(row)) for row in np.split(tiles.transpose(0, 2, 3, 1), len(tiles) // columns)])
+    if picture.shape[2] == 3:
+        picture = np.ma.masked_invalid(picture)
+    axes.imshow(picture.clip(0, 1), _TILE_COLOURS[signed], vmin=0, vmax=1)
+    axes.set(title=title, xticks=[], yticks=[], facecolor="#b9cfa4", anchor="W")
+    axes.spines[:].set_visible(False)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from lstmlab.analysis.curves import read_curves
-from lstmlab.analysis.inspection.gradient import gradient_by_lag
+from lstmlab.analysis.inspection.recurrent import gradient_by_lag
 from lstmlab.analysis.probes import Probe
 from lstmlab.cells import RNN, Cell
 from lstmlab.nn.recurrent import Recurrent

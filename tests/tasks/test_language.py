@@ -10,8 +10,7 @@ from torch.nn.functional import cross_entropy
 
 import lstmlab
 from lstmlab.cli.main import main
-from lstmlab.data.text import Streams, Text, Turning
-from lstmlab.data.vocabulary import UNKNOWN, choose_vocabulary, encode
+from lstmlab.data.text import UNKNOWN, Streams, Text, Turning, choose_vocabulary, encode
 from lstmlab.networks.language import NextToken
 from lstmlab.tasks.language import LanguageModel
 

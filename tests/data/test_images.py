@@ -14,11 +14,10 @@ from sklearn.datasets import load_digits
 from torchvision import datasets, models
 
 import lstmlab
-from lstmlab.data.augmentation import Augmentation
 from lstmlab.data.image_folder import ImageFolder
+from lstmlab.data.images import Augmentation, decode
 from lstmlab.data.labelled import hold_out
 from lstmlab.data.mnist import Mnist
-from lstmlab.data.pictures import decode
 
 SMALL = "train cnn_folder --data.size 8 --data.augmentation null --data.batch_size 4 --model.net.widths [8]"
 

@@ -10,9 +10,9 @@ from torch.utils.data import DataLoader
 
 from lstmlab import Recurrent, load
 from lstmlab.analysis.inspection.capture import capture
+from lstmlab.analysis.inspection.recurrent import plot_gradient
 from lstmlab.cli.main import main
 from lstmlab.figures import save_figure
-from lstmlab.plots.inspection_memory import plot_gradient
 
 MEMORY = {"gates", "half_life", "saturation", "gradient_by_lag", "forgetting"}
 X = torch.randn(3, 9, 2)
