@@ -12,6 +12,7 @@ from pytorch_lightning.plugins import TorchCheckpointIO
 
 from lstmlab.errors import UserError
 from lstmlab.files import replacing
+from lstmlab.migrations import upgrade_checkpoint
 from lstmlab.training.folder import FORMAT, check_format
 from lstmlab.training.settings import Settings, anchored, portable
 
@@ -33,7 +34,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
         raise UserError(
             f"{path} is damaged or is no lstmlab checkpoint. Restore it from a copy, or retrain."
         ) from error
-    return _with_settings(checkpoint, anchored, path)
+    return _with_settings(upgrade_checkpoint(checkpoint), anchored, path)
 
 
 def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:

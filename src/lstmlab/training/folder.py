@@ -16,6 +16,7 @@ from filelock import FileLock, Timeout
 
 from lstmlab.errors import UserError
 from lstmlab.files import replacing, write_text
+from lstmlab.migrations import upgrade_settings
 from lstmlab.training.settings import Settings, portable, read_yaml
 
 FORMAT = 2  # of run folders and checkpoints
@@ -123,7 +124,7 @@ class RunFolder:
     def read_settings(self) -> Settings:
         settings = read_yaml(self.config)
         check_format(settings.get("format"), self.config)
-        return settings
+        return upgrade_settings(settings)
 
     def write_settings(self, settings: Settings) -> None:
         stored = portable(settings, self.path) | {"format": FORMAT}

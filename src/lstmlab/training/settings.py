@@ -10,6 +10,7 @@ import yaml
 
 from lstmlab.cells.catalog import CELLS
 from lstmlab.errors import UserError, unknown
+from lstmlab.migrations import upgrade_experiment
 
 Settings = dict[str, Any]
 
@@ -82,7 +83,8 @@ def compose(experiment: str | Path, configs: Sequence[str | Path] = (), override
     # `code` lists the folders in which the user's own classes are looked for.
     folders = dict.fromkeys(str(folder.resolve()) for folder in (file.parent, Path.cwd()))
     settings = {"name": file.stem, "code": list(folders)} | read_yaml(find("config", "base"))
-    return layered(settings, [file, *configs], overrides)
+    written = upgrade_experiment(read_yaml(file), lambda name: read_yaml(find("experiment", name)))
+    return layered(_merge(settings, written), configs, overrides)
 
 
 def layered(settings: Settings, configs: Sequence[str | Path] = (), overrides: Settings | None = None) -> Settings:

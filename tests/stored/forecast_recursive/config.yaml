@@ -1,0 +1,47 @@
+name: forecast
+seed: 0
+trainer:
+  accelerator: auto
+  devices: 1
+  max_epochs: 2
+  num_sanity_val_steps: 0
+  log_every_n_steps: 10
+  gradient_clip_val: 1.0
+model:
+  class_path: lstmlab.tasks.forecasting.Forecasting
+  init_args:
+    net:
+      class_path: lstmlab.networks.forecaster.Forecaster
+      init_args:
+        hidden_size: 4
+        cell: gru
+        num_layers: 1
+        strategy: recursive
+    optimization:
+      learning_rate: 0.008
+      weight_decay: 0.05
+      algorithm: adam
+      momentum: 0.9
+      schedule: cosine
+      warmup: 0.05
+data:
+  class_path: lstmlab.data.forecasting.ForecastTable
+  init_args:
+    horizon: 5
+    file: $RUN/.data.csv
+    reading:
+      missing: null
+      real: null
+      dates: null
+      decimal: null
+      encoding: null
+      target:
+      - demand
+      inputs: null
+      known: null
+      time: null
+      id: null
+    window: 24
+    transform: sqrt
+selection: {}
+format: 1
