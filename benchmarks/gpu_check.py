@@ -15,7 +15,10 @@ from lstmlab.cells.catalog import CELLS
 
 TESTS = {
     "conformance": [f"tests/nn/compiler/test_{name}.py" for name in ("conformance", "random_steps", "cudnn", "cuda")],
-    "experiments": ["tests/test_experiments.py::test_it_runs_with_the_smoke_config", "tests/test_mixed_precision.py"],
+    "experiments": [
+        "tests/test_experiments.py::test_it_runs_with_the_smoke_config",
+        "tests/tasks/test_mixed_precision.py",
+    ],
 }
 REHEARSED = "(wide_layers and cec) or (cudnn and dropout) or lstm_sine or full_precision"
 SHAPES = [Shape(64, 100, width, width, 1) for width in (32, 64, 128, 256)]
