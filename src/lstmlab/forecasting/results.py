@@ -1,8 +1,19 @@
 """What a forecast run found, as plain tables: all that the scores, the figure and the report are made from."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import pandas as pd
+
+
+class Series(NamedTuple):
+    """One target of one series, cut out of the results to be drawn. Each table is indexed by wall-clock time."""
+
+    name: str
+    target: str
+    history: pd.Series
+    backtests: list[pd.DataFrame]  # forecasts that do not overlap, newest first
+    forecast: pd.DataFrame
 
 
 @dataclass
@@ -36,3 +47,51 @@ class Results:
     seasons: list[int]
     level: float
     account: str
+
+    @property
+    def keys(self) -> list[str]:
+        """The columns that name a series."""
+        return ["id", "target"] if "id" in self.forecast else ["target"]
+
+    def name(self, key: tuple) -> str:
+        return ": ".join(map(str, reversed(key)))
+
+    def series_totals(self) -> pd.DataFrame:
+        """`totals` without the rows for all series together. Among several ids, the largest comes first."""
+        if "id" not in self.totals:
+            return self.totals
+        each = self.totals[self.totals["id"].notna() & (self.totals["id"] != "")]
+        return each.sort_values("forecast", key=abs, ascending=False, kind="stable")
+
+    def select(self, chosen: pd.DataFrame, backtests: int) -> list[Series]:
+        """The series whose keys are the rows of `chosen`, each with at most that many backtest forecasts."""
+        history, backtest, forecast = (
+            self._split(table, chosen) for table in (self.history, self.backtest, self.forecast)
+        )
+        return [
+            Series(self.name(key), key[-1], history[key]["actual"], _apart(backtest.get(key), backtests), forecast[key])
+            for key in chosen[self.keys].itertuples(index=False, name=None)
+        ]
+
+    def _split(self, table: pd.DataFrame, chosen: pd.DataFrame) -> dict[tuple, pd.DataFrame]:
+        table = table[table[self.keys[0]].isin(chosen[self.keys[0]])]
+        return dict(iter(table.set_axis(wall_clock(table["time"])).groupby(self.keys, sort=False)))
+
+
+def wall_clock(times: pd.Series) -> pd.Index:
+    """The times without their zone, as people read them."""
+    index = pd.Index(times).rename(None)
+    return index.tz_localize(None) if isinstance(index, pd.DatetimeIndex) else index
+
+
+def _apart(backtest: pd.DataFrame | None, most: int) -> list[pd.DataFrame]:
+    """The newest forecasts of full length that do not overlap."""
+    if backtest is None:
+        return []
+    spans = backtest.groupby("origin").agg(end=("time", "max"), steps=("step", "max"))
+    spans = spans[spans["steps"] == spans["steps"].max()]
+    origins: list = []
+    for origin, end in spans["end"][::-1].items():
+        if len(origins) < most and (not origins or end <= origins[-1]):
+            origins.append(origin)
+    return [backtest[backtest["origin"] == origin] for origin in origins]
