@@ -18,7 +18,9 @@ def made_up_results(values, guess, horizon=7, origins=range(-70, -6, 7), ids=Non
         columns = dict(zip(columns, np.broadcast_arrays(*columns.values()), strict=True))
         size = next(iter(columns.values()))[0].size
         table = names.loc[names.index.repeat(size)].reset_index(drop=True)
-        return table.assign(**{k: times[v.ravel()] if k in ("time", "origin") else v.ravel() for k, v in columns.items()})
+        return table.assign(
+            **{k: times[v.ravel()] if k in ("time", "origin") else v.ravel() for k, v in columns.items()}
+        )
 
     def band(forecast):
         half = width.reshape(-1, *[1] * (forecast.ndim - 1))

@@ -69,7 +69,7 @@ def save_figure(figure: Figure, path: Path) -> np.ndarray:
 
 def _romanize(figure: Figure) -> None:
     """Spell in Latin letters whatever no installed font can draw, which would otherwise show as boxes."""
-    fonts = [font_manager.get_font(font_manager.findfont(FontProperties([name]))) for name in _fonts()]
+    fonts = [font_manager.get_font(font_manager.findfont(FontProperties(family=[name]))) for name in _fonts()]
 
     def drawable(text: str) -> str:
         return "".join(c if c.isascii() or any(f.get_char_index(ord(c)) for f in fonts) else anyascii(c) for c in text)

@@ -79,20 +79,21 @@ def _series(series: Series, seasons: list[int]) -> dict[str, Any]:
         "actual": _plain(history),
         "backtests": backtests,
         "coming": [list(range(len(history), len(times))), *(_plain(series.forecast[name]) for name in _BAND)],
-        "seasons": [_season(series.history, length) for length in seasons if 2 * length <= series.history.count()],
+        "seasons": [_season(series.history, length) for length in seasons if 2 < 2 * length <= series.history.count()],
     }
 
 
 def _season(history: pd.Series, length: int) -> list:
     """A title, the season's parts, and how far each lies from the moving average over one season."""
     deviations = history - history.rolling(length, center=True, min_periods=length // 2 + 1).mean()
+    deviations.iloc[: length // 2] = deviations.iloc[-(length // 2) :] = np.nan  # half a window is no whole season
     times = history.index
     days = (times[-1] - times[-1 - length]) / pd.Timedelta(days=1) if isinstance(times, pd.DatetimeIndex) else 0
     if 0.9 < days < 1.1:
         means = deviations.groupby(times.hour).mean()
         return ["By hour of the day", [f"{hour:02}" for hour in means.index], _plain(means)]
     if 6 < days < 11:  # a working week with holidays spans more than seven
-        means = deviations.groupby(times.dayofweek).mean()
+        means = deviations.groupby(times.day_of_week).mean()
         return ["By day of the week", [calendar.day_abbr[day] for day in means.index], _plain(means)]
     if 350 < days < 380:
         means = deviations.groupby(times.month).mean()

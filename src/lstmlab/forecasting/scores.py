@@ -244,7 +244,7 @@ def _counted(title: str, table: pd.DataFrame, shown: int) -> str:
 
 
 def _percent(share: float) -> str:
-    return f"{share:.1%}" if abs(share) < 0.1 else f"{share:,.0%}"
+    return f"{share:z.1%}" if abs(share) < 0.1 else f"{share:,.0%}"
 
 
 def number(value: float, size: float | None = None) -> str:
