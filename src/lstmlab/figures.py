@@ -76,7 +76,7 @@ def _romanize(figure: Figure) -> None:
 
     for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
         if isinstance(axis.get_major_formatter(), _TEXT_FORMATTERS):  # which write their labels anew at each draw
-            places = axis.get_majorticklocs().tolist()
+            places = list(axis.get_majorticklocs())
             labels = [drawable(label) for label in axis.get_major_formatter().format_ticks(places)]
             axis.set_major_locator(FixedLocator(places))
             axis.set_major_formatter(FixedFormatter(labels))

@@ -25,7 +25,7 @@ def draw(results: Results, scores: Scores) -> Figure:
     height = 2 * _MARGIN + _PANEL * max(len(shown), 1.3)
     figure = Figure(figsize=(_WIDTH, height), dpi=110)  # fixed margins: a layout engine would draw it twice
     margins = {"left": 0.075, "right": 0.985, "top": 1 - _MARGIN / height, "bottom": 1.3 * _MARGIN / height}
-    cells = figure.add_gridspec(len(shown), 2, width_ratios=[3, 1], hspace=0.45, wspace=0.14, **margins)
+    cells = figure.add_gridspec(len(shown), 2, width_ratios=[3, 1], hspace=0.45, wspace=0.18, **margins)
     for row, series in enumerate(shown):
         axes = figure.add_subplot(cells[row, 0] if scores.baseline else cells[row, :])
         _draw_series(axes, series, results.level)
@@ -47,10 +47,15 @@ def _draw_series(axes: Axes, series: Series, level: float) -> None:
     _draw_band(axes, series.forecast, MODEL, f"forecast, {level:g}% interval")
     title = series.name if len(series.name) <= LONGEST_TITLE else series.name[: LONGEST_TITLE - 1] + "…"
     axes.set_title(title, y=1)  # a given height spares the search for a free one
-    axes.yaxis.set_major_locator(MaxNLocator(4))
+    _label_amounts(axes)
     if isinstance(history.index, pd.DatetimeIndex):
         axes.xaxis.set_major_locator(dates := AutoDateLocator(minticks=3, maxticks=8))
         axes.xaxis.set_major_formatter(ConciseDateFormatter(dates))
+
+
+def _label_amounts(axes: Axes) -> None:
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_formatter("{x:z,.8g}")  # in full: a factor above the axis would lie on the title
 
 
 def _draw_band(axes: Axes, band: pd.DataFrame, color: str, label: str | None) -> None:
@@ -74,5 +79,5 @@ def _draw_errors(axes: Axes, scores: Scores) -> None:
     axes.set_title(f"Backtest error ({scores.step_measure})", y=1)
     axes.set(xlabel="steps ahead", ylim=(0, top or 1))
     axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
-    axes.yaxis.set_major_locator(MaxNLocator(4))
+    _label_amounts(axes)
     axes.legend(loc="upper left", frameon=True, edgecolor="none", framealpha=0.9)

@@ -62,7 +62,7 @@ class Scores:
         groups = [(np.zeros_like(self._target), [""])]
         if len(self._targets) > 1:
             groups.append((self._target, [f"/{target}" for target in self._targets]))
-        metrics = {}
+        metrics: dict[str, float] = {}
         for codes, suffixes in groups:
             for method in self._errors:
                 prefix = "test" if method == "forecast" else f"baseline/{method}"

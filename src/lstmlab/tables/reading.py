@@ -34,7 +34,7 @@ class Reading:
         names = [field.name for field in fields(cls)]
         for name in options.keys() - names:
             raise unknown("argument", name, names)
-        single = ("dates", "decimal", "encoding")
+        single = ("dates", "decimal", "encoding", "every", "aggregate", "absent", "future")
         plain: Any = {name: value if name in single else as_list(value) or None for name, value in options.items()}
         return cls(**plain)
 
@@ -54,6 +54,10 @@ class SeriesReading(Reading):
         known: Columns whose future is known.
         time: The time column or columns, found if not given. "none" takes the rows in order.
         id: The column or columns that tell several series apart.
+        every: The step to roll rows up to: "15min", "hour", "day", "week", "month", "quarter" or "year".
+        aggregate: How the rows of a period make its target: "sum" (the default), "mean", "last" or "count".
+        absent: What a time without a row means: "zero" or "missing".
+        future: A table of the known inputs' coming values: a path or a DataFrame.
     """
 
     target: list[str] | str | None = None
@@ -61,6 +65,10 @@ class SeriesReading(Reading):
     known: list[str] | str | None = None
     time: list[str] | str | None = None
     id: list[str] | str | None = None
+    every: str | None = None
+    aggregate: str | None = None
+    absent: str | None = None
+    future: Any = None
 
 
 def amended(stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:

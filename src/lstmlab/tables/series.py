@@ -121,6 +121,7 @@ def read_series(
     settled = {"target": targets, "inputs": inputs, "known": known, "time": as_list(reading.time), "id": ids}
     settled |= stand_ins.options(used or names)
     options = asdict(reading) | settled | {"dates": found and found.order, "calendar": calendar or pattern.to_dict()}
+    del options["future"]
     return SeriesTable(frame, targets, inputs, known, id, pattern, options, [*opened.notes, *stand_ins.found.values()])
 
 
