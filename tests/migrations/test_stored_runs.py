@@ -84,6 +84,7 @@ def test_it_can_be_inspected(name, run, command, monkeypatch):
         "sequences": "sequences lengths probabilities",
         "images": "images probabilities",
         "text": "tokens state logits next_state",
+        "forecast_shops": "past known time series forecast lower upper",
     }.items(),
 )
 def test_it_exports_the_inputs_and_outputs_that_it_did(name, ports, run, command):

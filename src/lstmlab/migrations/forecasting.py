@@ -1,6 +1,7 @@
 """The task and the data of a forecast run stored in format 1: from a table to the forecast that follows it."""
 
 import math
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from lstmlab.data.base import DataModule
 from lstmlab.errors import UserError
 from lstmlab.migrations.forecaster import Forecaster
 from lstmlab.tables import SeriesReading, SeriesTable, read_series
-from lstmlab.tasks.base import Task
+from lstmlab.tasks.base import ExportSpec, Task
 
 _REFIT = "`lstmlab train RUN/config.yaml` refits it with the new model."
 _CYCLE_SECONDS = {"day": 86_400, "week": 7 * 86_400, "year": 365.25 * 86_400}
@@ -46,6 +47,39 @@ class Forecasting(Task):
         columns |= {"time": times[series * self.net.horizon + step], "target": np.array(table.targets)[target]}
         return pd.DataFrame(columns | {"forecast": forecast.numpy(), "lower": lower.numpy(), "upper": upper.numpy()})
 
+    def export_spec(self, facts: dict[str, Any], read_data: Callable[[], Any]) -> ExportSpec:
+        """The file takes those of `past`, `known`, `time` and `series` that the model uses."""
+        self._require_finished()
+        net, reading, scaling, rows = self.net, self.reading, self.net.scaling, self.net.window + self.net.horizon
+        scaled = 0.1 * torch.randn(2, net.window, net.sizes["targets"] + net.sizes["inputs"])
+        examples = {
+            "past": scaling.decode(scaled, scaling.centre[:1], scaling.scale[:1], scaled),
+            "known": scaling.known_centre + scaling.known_scale * torch.randn(2, rows, net.sizes["known"]),
+            "time": torch.randint(2**30, (2, rows)),
+            "series": torch.zeros(2, dtype=torch.long),
+        }
+        used = {"past": True, "known": net.sizes["known"], "time": net.sizes["waves"], "series": reading["id"]}
+        inputs = {name: example for name, example in examples.items() if used[name]}
+
+        def forward(*tensors: Tensor) -> tuple[Tensor, ...]:
+            given, zeros = dict(zip(inputs, tensors, strict=True)), tensors[0].new_zeros(tensors[0].shape[0], rows)
+            known, first = given.get("known", zeros[..., None][..., :0]), zeros[:, 0].long()
+            calendar = self._fourier_terms(given.get("time", zeros))
+            return net(given["past"], known, calendar, given.get("series", first), first + net.window).unbind(1)
+
+        def spelled_out(names: list[str]) -> list[str]:
+            labels = {name: [f"{name}={v}" for v in values] for name, values in self.encoding["categories"].items()}
+            return [column for name in names for column in labels.get(name, [name])]
+
+        metadata = {
+            "targets": reading["target"],
+            "columns": spelled_out(reading["target"] + reading["inputs"]),
+            "known": spelled_out(reading["known"]),
+            "time_unit": self.time_unit,
+            "series": self.ids if reading["id"] else [],
+        }
+        return ExportSpec(net, inputs, ["forecast", "lower", "upper"], metadata, forward=forward)
+
     def test_step(self, batch: SeriesTable, batch_idx: int) -> None:
         """Shows `inspect` the newest windows."""
         self.predict(batch)
@@ -53,10 +87,13 @@ class Forecasting(Task):
     def on_test_epoch_end(self) -> None:
         """There is nothing to score."""
 
-    def _windows(self, table: SeriesTable) -> tuple[np.ndarray, pd.Index, list[Tensor]]:
-        """The series' names, the times to be forecast for each in turn, and the network's arguments."""
+    def _require_finished(self) -> None:
         if not self.finished:
             raise UserError(f"An earlier lstmlab began this run and did not finish it. {_REFIT}")
+
+    def _windows(self, table: SeriesTable) -> tuple[np.ndarray, pd.Index, list[Tensor]]:
+        """The series' names, the times to be forecast for each in turn, and the network's arguments."""
+        self._require_finished()
         window, horizon = self.net.window, self.net.horizon
         frame = self._mask_outlying_inputs(table.calendar.regular(table.frame, table.id), table)
         names = frame[table.id].astype(str).to_numpy() if table.id else np.full(len(frame), "")
