@@ -1,7 +1,10 @@
 import functools
 import hashlib
 import http.server
+import re
+import struct
 import threading
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +21,7 @@ from lstmlab.data.image_folder import ImageFolder
 from lstmlab.data.images import Augmentation, decode
 from lstmlab.data.labelled import hold_out
 from lstmlab.data.mnist import Mnist
+from lstmlab.networks.torchvision_model import TorchvisionModel
 
 SMALL = "train cnn_folder --data.size 8 --data.augmentation null --data.batch_size 4 --model.net.widths [8]"
 
@@ -110,6 +114,95 @@ def test_a_torchvision_model_starts_from_published_weights_that_loading_does_not
     torch.testing.assert_close(kernels, published["features.0.weight"])
     monkeypatch.delattr(models.WeightsEnum, "get_state_dict")
     assert len(lstmlab.load("run").predict("photos")) == 20
+
+
+@pytest.mark.parametrize(("name", "last_layer"), [("densenet121", "classifier."), ("mnasnet0_5", "classifier.1.")])
+def test_every_published_weight_but_the_last_layers_is_loaded(name, last_layer, monkeypatch):
+    published = models.get_model(name).state_dict()
+    for weight in published.values():
+        weight += 1
+    file = published.copy()
+    file._metadata = published._metadata
+    for key in list(file):  # DenseNet's file spells norm1 as norm.1
+        file[re.sub(r"(denselayer\d+\.(?:norm|conv))(\d\.[wbr])", r"\1.\2", key)] = file.pop(key)
+    monkeypatch.setattr(models.WeightsEnum, "get_state_dict", lambda *_, **__: file)
+    net = TorchvisionModel([3, 32, 32], 2, name, pretrained=True)
+    net.prepare_for_training()
+    others = [key for key, weight in net.model.state_dict().items() if not torch.equal(weight, published[key])]
+    assert others == [f"{last_layer}weight", f"{last_layer}bias"]
+
+
+def test_published_weights_that_do_not_fit_are_refused(monkeypatch):
+    published = models.squeezenet1_1().state_dict()
+    del published["features.0.bias"]
+    monkeypatch.setattr(models.WeightsEnum, "get_state_dict", lambda *_, **__: published)
+    net = TorchvisionModel([3, 32, 32], 2, "squeezenet1_1", pretrained=True)
+    with pytest.raises(lstmlab.UserError, match=r"features\.0\.bias"):
+        net.prepare_for_training()
+    monkeypatch.setattr(models, "get_model", lambda *_, **__: models.squeezenet1_0())
+    with pytest.raises(lstmlab.UserError, match=r"do not fit features\.0\.weight"):
+        net.prepare_for_training()
+
+
+def save_colour_png(values, path):
+    """With 16 bits a channel, which Pillow cannot write."""
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in values)
+    header = struct.pack(">IIBBBBB", *values.shape[1::-1], 16, 2, 0, 0, 0)
+    chunks = (b"IHDR" + header, b"IDAT" + zlib.compress(rows), b"IEND")
+    body = b"".join(struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
+    path.write_bytes(b"\x89PNG\r\n\x1a\n" + body)
+
+
+SAVERS = {
+    "12 bits": lambda grey, path: Image.fromarray((16 * grey).astype("u2")).save(path.with_suffix(".png")),
+    "colour": lambda grey, path: save_colour_png(np.dstack([16 * grey] * 3), path.with_suffix(".png")),
+    "signed": lambda grey, path: Image.fromarray((8 * grey - 1000).astype("i4")).save(path.with_suffix(".tif")),
+    "float": lambda grey, path: Image.fromarray((grey / 1e4 - 0.01).astype("f4")).save(path.with_suffix(".tif")),
+}
+
+
+def write_deep_folder(folder, kind):
+    """Returns each image's 8-bit original, by class and number."""
+    greys = np.random.default_rng(0).integers(0, 128, (2, 40, 8, 8))
+    greys[0, :, :4] += 127
+    greys[1, :, 4:] += 127
+    greys[..., 0, :2] = 0, 255
+    for label, number in np.ndindex(2, 40):
+        (folder / str(label)).mkdir(parents=True, exist_ok=True)
+        SAVERS[kind](greys[label, number], folder / str(label) / str(number))
+    return greys
+
+
+@pytest.mark.parametrize("kind", SAVERS)
+def test_deep_images_give_the_pixels_of_their_8_bit_originals(kind, tmp_path):
+    greys = write_deep_folder(tmp_path / "train", kind)
+    SAVERS[kind](np.full((8, 8), 4000), tmp_path / "train/0/hot")
+    (tmp_path / "test/0").mkdir(parents=True)
+    SAVERS[kind](greys[0, 0] // 2, tmp_path / "test/0/dim")
+    data = ImageFolder(tmp_path, size=8)
+    data.setup("fit")
+    images, _ = data.splits.test[torch.tensor([0])]
+    np.testing.assert_allclose(255 * images[0], [greys[0, 0] // 2] * 3, atol=1e-3)
+
+
+def test_a_run_scales_new_deep_images_as_it_did_in_training(command):
+    greys = write_deep_folder(Path("scans"), "float")
+    command(f"{SMALL} --data.path scans --trainer.max_epochs 3 --out run")
+    run = lstmlab.load("run")
+    assert metrics("run")["test/accuracy"] == 1 and set(run.predict("scans/1").prediction) == {"1"}
+    array = np.stack([greys[1, 0]] * 3)
+    for same in (array / 1e4 - 0.01, array.astype("u1"), Image.fromarray(greys[1, 0].astype("u1"))):
+        np.testing.assert_allclose(run.predict(same)["p(1)"], run.predict("scans/1/0.tif")["p(1)"], atol=1e-5)
+
+
+def test_deep_images_of_unknown_scale_get_a_message(tmp_path):
+    greys = write_deep_folder(tmp_path, "12 bits")
+    with pytest.raises(lstmlab.UserError, match="training images had 8 bits"):
+        pixels(tmp_path / "0/0.png")
+    for number in range(9):
+        SAVERS["float"](greys[0, number], tmp_path / "0" / str(number))
+    with pytest.raises(lstmlab.UserError, match="pixel_range"):
+        ImageFolder(tmp_path, size=8).setup("fit")
 
 
 def test_digits_are_predicted_from_arrays_tables_and_dark_on_light_pictures(command):

@@ -49,9 +49,48 @@ def test_the_test_file_changes_nothing_that_is_fitted(command):
     same_weights("rows", "scaled")
 
 
-def test_a_measurement_is_refused_as_a_label(command):
-    labelled_rows().to_csv("rows.csv", index=False)
-    assert "no class label" in command("train bp_table --data.path rows.csv --data.label mass", status=2).err
+def facts_of(labels, folder, **options):
+    pd.DataFrame({"x": np.sin(np.arange(len(labels))), "label": labels}).to_csv(folder / "t.csv", index=False, sep=";")
+    data = LabelledRows(folder / "t.csv", **options)
+    data.setup("fit")
+    return data.facts
+
+
+AGES = np.random.default_rng(0).normal(45, 12, 300).round().astype(int)
+
+
+@pytest.mark.parametrize(
+    ("labels", "task", "classes"),
+    [
+        (AGES, "auto", 0),
+        (AGES, "classification", len(set(AGES))),
+        (AGES % 5, "auto", 5),
+        (AGES % 5 * 1.0, "auto", 5),
+        (AGES % 5, "regression", 0),
+        (AGES % 5 / 2, "auto", 0),
+        (np.arange(260) % 26, "auto", 26),
+        ([f"{age},5" for age in AGES], "auto", 0),
+        ([f"{age}%" for age in AGES], "auto", 0),
+        ([f"{age // 10}th" for age in AGES], "auto", len(set(AGES // 10))),
+    ],
+)
+def test_quantities_are_regressed_and_codes_stay_classes(labels, task, classes, tmp_path):
+    assert len(facts_of(labels, tmp_path, task=task)["classes"]) == classes
+
+
+@pytest.mark.parametrize(
+    ("labels", "task", "message"),
+    [
+        ([*AGES, "NA"], "auto", "no value in line 302"),
+        ([*AGES, "old"], "auto", "not a number"),
+        (["a", "b"] * 20, "regression", "needs numbers"),
+        ([7] * 40, "regression", "nothing to learn"),
+        (np.arange(40) / 7, "classification", "no class label"),
+    ],
+)
+def test_a_label_that_does_not_fit_its_task_gets_a_message(labels, task, message, tmp_path):
+    with pytest.raises(lstmlab.UserError, match=message):
+        facts_of(labels, tmp_path, task=task)
 
 
 @pytest.mark.parametrize("cell", ["lstm", "clockwork"])

@@ -2,6 +2,7 @@ import json
 import math
 import random
 
+import pandas as pd
 import pytest
 import torch
 from processes import two_nodes
@@ -10,7 +11,7 @@ from torch.nn.functional import cross_entropy
 
 import lstmlab
 from lstmlab.cli.main import main
-from lstmlab.data.text import UNKNOWN, Streams, Text, Turning, choose_vocabulary, encode
+from lstmlab.data.text import UNKNOWN, Dates, RotatingBatches, Streams, Text, choose_vocabulary, encode
 from lstmlab.networks.language import NextToken
 from lstmlab.tasks.language import LanguageModel
 
@@ -97,7 +98,7 @@ def test_carried_state_makes_the_pieces_one_sequence(cell):
 def test_each_rank_reads_its_own_unbroken_streams_and_together_all_the_text():
     seen = []
     for rank in range(2):
-        loader = Turning(Streams(torch.arange(101), 3, 7), seed=1, rank=rank, ranks=2)
+        loader = RotatingBatches(Streams(torch.arange(101), 3, 7), seed=1, rank=rank, ranks=2)
         inputs, targets, counted = map(torch.cat, zip(*loader, strict=True))
         assert torch.equal(targets, inputs + 1)
         assert torch.equal(inputs[1:], targets[:-1] % 100)
@@ -133,3 +134,30 @@ def test_a_text_that_is_too_short_is_refused(tmp_path, capsys):
     (tmp_path / "a.txt").write_text("Hello.")
     assert main(["train", "lstm_text", "--data.path", str(tmp_path / "a.txt"), "--out", str(tmp_path / "run")]) == 2
     assert "too few" in capsys.readouterr().err
+
+
+def spelt(tokens, vocabulary):
+    return ["".join(vocabulary[token] for token in row).strip() for row in tokens.tolist()]
+
+
+def test_generated_dates_mean_their_targets_and_no_held_out_day_is_trained_on():
+    data = Dates(samples=5000, held_out=300)
+    data.setup("fit")
+    batches = [part[torch.arange(len(part))] for part in data.splits]
+    train, val, test = (spelt(batch[2], data.facts["target_vocabulary"]) for batch in batches)
+    assert not set(train) & {*val, *test} and not set(val) & set(test)
+    for text, target in zip(spelt(batches[2][0], data.facts["source_vocabulary"]), test, strict=True):
+        text = text.translate(str.maketrans("年月", "--", "日"))
+        assert str(pd.to_datetime(text, dayfirst="." in text).date()) == target
+
+
+def test_sequence_to_sequence_is_scored_by_what_predict_writes(command):
+    command("train lstm_seq2seq --trainer.max_epochs 2 --data.held_out 200 --out run")
+    run = lstmlab.load("run")
+    source, _, target = run.data().splits.test[torch.arange(200)]
+    written = run.predict(spelt(source, run.facts["source_vocabulary"]))
+    right = sum(map(str.__eq__, written, spelt(target, run.facts["target_vocabulary"]))) / 200
+    assert run.metrics["test/accuracy"] == pytest.approx(right) and right > 0.5
+    assert command("predict run '  3rd of MARCH   1997'").out == run.predict(["3rd of march 1997"])[0] + "\n"
+    assert "never read '?'" in command("predict run 'when?'", status=2).err
+    assert "empty" in command("predict run ''", status=2).err

@@ -77,6 +77,21 @@ def test_table_and_sequence_classifiers_take_the_users_units_and_blanks(tmp_path
     sequences.assert_classifies_alike(new, sequences=rows[[[0, 1, 2], [3, 0, 0]]], lengths=np.array([3, 1]))
 
 
+def test_a_regression_answers_in_the_labels_units(tmp_path):
+    table = pd.DataFrame({"x": RANDOM.normal(size=60), "label": RANDOM.normal(500, 90, 60)})
+    table.to_csv(tmp_path / "a.csv", index=False)
+    model = Exported(tmp_path, "bp_table --config smoke --data.path", tmp_path / "a.csv")
+    (prediction,) = model(rows=table[["x"]].to_numpy(np.float32))
+    np.testing.assert_allclose(prediction, model.run.predict(table).prediction, rtol=1e-5)
+
+
+def test_sequence_to_sequence_decodes_within_the_file(tmp_path):
+    model = Exported(tmp_path, "lstm_seq2seq --config smoke --data.samples 200 --model.net.hidden_size 8")
+    source, lengths, _ = model.run.data().splits.test[torch.arange(5)]
+    (target,) = model(source=source.numpy(), lengths=lengths.numpy())
+    np.testing.assert_array_equal(target, model.run.model.net.generate(source, lengths))
+
+
 def test_next_step_forecaster(tmp_path):
     model = Exported(tmp_path, "lstm_stock --config smoke --model.optimization.learning_rate 0.1")
     frame = model.run.data().frame

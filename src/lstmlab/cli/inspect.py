@@ -18,4 +18,4 @@ def run(args: Namespace) -> None:
         from lstmlab.training.loading import load
 
     report = inspect(load(folder.path, args.trust))
-    print(report.texts["inspection"], "", *(folder.figures / f"{name}.png" for name in report.figures), sep="\n")
+    print(report.texts["inspection"], f"Figures: {folder.figures}", sep="\n\n")

@@ -13,7 +13,16 @@ from platformdirs import user_cache_path
 from torch import Tensor
 
 from lstmlab.data.base import Samples, Splits
-from lstmlab.data.images import Augmentation, ImageData, augmented, decode, find_images, is_hidden
+from lstmlab.data.images import (
+    Augmentation,
+    ImageData,
+    Range,
+    augmented,
+    decode,
+    find_images,
+    find_pixel_range,
+    is_hidden,
+)
 from lstmlab.data.labelled import class_facts, hold_out_together
 from lstmlab.errors import UserError
 
@@ -28,12 +37,12 @@ Labelled = list[tuple[Path, str]]
 class DiskImages(Samples):
     """Decoded once into a scratch file and read from it a batch at a time, so memory does not grow with the folder."""
 
-    def __init__(self, files: Sequence[Path], labels: Tensor, shape: list[int]) -> None:
+    def __init__(self, files: Sequence[Path], labels: Tensor, shape: list[int], pixel_range: Range | None) -> None:
         self.labels, self.shape = labels, shape
         cache = user_cache_path("lstmlab", ensure_exists=True)  # not the temporary folder, which may be in memory
         self.store = tempfile.TemporaryFile(dir=cache)  # noqa: SIM115
         weakref.finalize(self, self.store.close)
-        for chunk in decode(files, shape):
+        for chunk in decode(files, shape, pixel_range):
             self.store.write(chunk.tobytes())
 
     def __len__(self) -> int:
@@ -52,6 +61,7 @@ class ImageFolder(ImageData):
 
     Args:
         size: Images are resized to this many pixels a side.
+        pixel_range: The values of black and white in images of more than 8 bits. By default the training images' range.
     """
 
     def __init__(
@@ -62,11 +72,14 @@ class ImageFolder(ImageData):
         test_share: float = 0.15,
         augmentation: Augmentation | None = None,
         batch_size: int = 32,
+        pixel_range: tuple[float, float] | None = None,
     ) -> None:
         super().__init__(batch_size)
         if not 4 <= size <= 2048:
             raise ValueError(f"size must lie between 4 and 2048 pixels; got {size}.")
-        self.path, self.shape, self.augmentation = path, [3, size, size], augmentation
+        if pixel_range and not pixel_range[0] < pixel_range[1]:
+            raise ValueError(f"pixel_range is a low and a higher value; got {pixel_range}.")
+        self.path, self.shape, self.augmentation, self.pixel_range = path, [3, size, size], augmentation, pixel_range
         self.shares = {"test": test_share, "val": val_share}
 
     def split(self) -> Splits:
@@ -95,10 +108,15 @@ class ImageFolder(ImageData):
                 ["train", *drawn], hold_out_together(labels(pool), contents, *drawn.values()), strict=True
             ):
                 parts[name] = [pool[index] for index in indices.tolist()]
+        files = {name: [file for file, _ in part] for name, part in parts.items()}
+        pixel_range = find_pixel_range(files["train"], self.pixel_range)
         train, val, test = (
-            DiskImages([file for file, _ in parts[name]], labels(parts[name]), self.shape) for name in Splits._fields
+            DiskImages(files[name], labels(parts[name]), self.shape, pixel_range) for name in Splits._fields
         )
         self.account = f"{len(classes)} classes; images: {len(train):,} train, {len(val):,} val, {len(test):,} test."
+        if pixel_range:
+            self.facts["pixel_range"] = list(pixel_range)
+            self.account += f" Pixels of more than 8 bits run from {pixel_range[0]:g} to {pixel_range[1]:g}."
         return Splits(augmented(train, self.augmentation), val, test)
 
 

@@ -1,8 +1,10 @@
 """What all image data shares: decoding files to pixels, input for `predict`, and augmentation."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,13 @@ from lstmlab.tables import read_rows
 SUFFIXES = (".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 _PHONE_SUFFIXES = (".heic", ".heif")  # Pillow needs a plugin for these; they are named, not silently left out
 _CHUNK = 64  # images decoded, or predicted, at a time
+_CLIPPED_SHARE = (
+    0.05  # of the training images may pass the pixel range, so that a few hot pixels do not darken the rest
+)
+_DIMMEST = 1 / 16  # a 16-bit image that stays below this share of white probably has 12 bits or fewer
+_DEEP_COLOUR = re.compile(r"RGB[AX]?;16[BLN]")  # Pillow's names for 16 bits a channel
+
+Range = Sequence[float]  # low, high
 
 
 def is_hidden(name: str) -> bool:
@@ -36,31 +45,101 @@ def find_images(folder: Path) -> list[Path]:
     return sorted(file for file in files if not any(map(is_hidden, file.relative_to(folder).parts)))
 
 
-def decode(sources: Sequence[Any], shape: Sequence[int]) -> Iterator[np.ndarray]:
-    """Files or PIL images to chunks of uint8 [count, channels, height, width]."""
+def decode(sources: Sequence[Any], shape: Sequence[int], pixel_range: Range | None = None) -> Iterator[np.ndarray]:
+    """Files or PIL images to chunks of uint8 [count, channels, height, width].
+
+    `pixel_range` is the values that become black and white in an image of more than 8 bits.
+    """
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:  # Pillow releases the interpreter's lock
         for start in range(0, len(sources), _CHUNK):
-            yield np.stack(list(pool.map(lambda source: _pixels(source, shape), sources[start : start + _CHUNK])))
+            chunk = sources[start : start + _CHUNK]
+            yield np.stack(list(pool.map(lambda source: _pixels(source, shape, pixel_range), chunk)))
 
 
-def _pixels(source: Path | Image.Image, shape: Sequence[int]) -> np.ndarray:
-    if not isinstance(source, Image.Image):
-        try:
-            with Image.open(source) as file:
-                file.draft(None, (2 * max(shape),) * 2)  # a JPEG then decodes at a fraction of its size
-                return _pixels(file, shape)
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-            raise UserError(
-                f"Cannot read the image {source} ({error}). Save it as JPEG or PNG, or remove it."
-            ) from error
+def find_pixel_range(files: Sequence[Path], given: Range | None) -> Range | None:
+    """The range of values, unless it is `given`, in the images that have more than 8 bits. None if none has."""
+    extremes, kinds = [], {}
+    for file in files:
+        with _opened(file) as image:
+            if (values := _deep_values(image)) is not None and (finite := values[np.isfinite(values)]).size:
+                if given:
+                    return given
+                extremes.append((finite.min(), finite.max()))
+                kinds[image.mode == "F"] = file
+    if len(kinds) > 1:
+        raise UserError(
+            f"{kinds[True]} holds floating-point pixels and {kinds[False]} whole numbers. Save them all alike or, if "
+            "they share one scale, give it: --data.pixel_range '[LOW, HIGH]'."
+        )
+    if not extremes:
+        return None
+    darkest, brightest = np.array(extremes, float).T
+    low = float(np.quantile(darkest, _CLIPPED_SHARE, method="lower"))
+    high = float(np.quantile(brightest, 1 - _CLIPPED_SHARE, method="higher"))
+    return low, high if high > low else low + 1
+
+
+@contextmanager
+def _opened(source: str | Path | Image.Image) -> Iterator[Image.Image]:
+    try:
+        with nullcontext(source) if isinstance(source, Image.Image) else Image.open(source) as image:
+            yield image
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise UserError(f"Cannot read the image {source} ({error}). Save it as JPEG or PNG, or remove it.") from error
+
+
+def _pixels(source: str | Path | Image.Image, shape: Sequence[int], pixel_range: Range | None) -> np.ndarray:
     channels, height, width = shape
-    image = ImageOps.exif_transpose(source)
-    if image.mode.startswith("I"):  # 16 bits, which `convert` would clip to white
-        image = Image.fromarray((np.asarray(image) // 257).clip(0, 255).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    image = image.convert("L" if channels == 1 else "RGB").resize((width, height), Image.Resampling.BILINEAR)
+    with _opened(source) as image:
+        if image is not source:
+            image.draft(None, (2 * max(shape),) * 2)  # a JPEG then decodes at a fraction of its size
+        if (values := _deep_values(image)) is None:
+            image = ImageOps.exif_transpose(image)
+        else:
+            scaled = _scaled(values, pixel_range or _full_range(values))
+            image = Image.fromarray((255 * scaled).round().astype(np.uint8))
+        if image.has_transparency_data:
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        image = image.convert("L" if channels == 1 else "RGB").resize((width, height), Image.Resampling.BILINEAR)
     return np.asarray(image).reshape(height, width, channels).transpose(2, 0, 1)
+
+
+def _deep_values(image: Any) -> np.ndarray | None:
+    """The upright pixels of an image of more than 8 bits a channel, without transparency. None for any other image."""
+    if image.mode.startswith(("I", "F")):
+        return np.asarray(ImageOps.exif_transpose(image))
+    if not (getattr(image, "filename", "") and any(_DEEP_COLOUR.search(str(tile.args)) for tile in image.tile)):
+        return None
+
+    def other_byte_order(raw_mode: str) -> str:
+        return raw_mode[:-1] + ("L" if raw_mode.endswith("B") else "B")
+
+    # Pillow keeps only the high byte of 16-bit colour. Decoded in the opposite byte order, that is the low byte.
+    with Image.open(image.filename) as high, Image.open(image.filename) as low:
+        low.tile = [
+            tile._replace(args=(other_byte_order(tile.args[0]), *tile.args[1:]))
+            if isinstance(tile.args, tuple)
+            else tile._replace(args=other_byte_order(str(tile.args)))
+            for tile in low.tile
+        ]
+        high_bytes, low_bytes = (np.asarray(ImageOps.exif_transpose(part), np.uint16) for part in (high, low))
+    return (256 * high_bytes + low_bytes)[..., :3]
+
+
+def _full_range(values: np.ndarray) -> Range:
+    """The range of the image's format, for a model whose training images all had 8 bits."""
+    white, brightest = 1 if values.dtype.kind == "f" else 65535, np.nanmax(values)
+    if not _DIMMEST * white <= brightest <= white:
+        raise ValueError(
+            f"the training images had 8 bits, and the scale of its values, up to {brightest:g}, is unknown"
+        )
+    return 0, white
+
+
+def _scaled(values: np.ndarray, pixel_range: Range) -> np.ndarray:
+    """Into [0, 1]. A missing value is black."""
+    low, high = pixel_range
+    return (np.nan_to_num(values.astype(np.float32), nan=low).clip(low, high) - low) / (high - low)
 
 
 class ImageData(DataModule):
@@ -81,14 +160,15 @@ class ImageData(DataModule):
             source = [source]
         if isinstance(source, list) and source and isinstance(source[0], str | Path | Image.Image):
             names = [str(item) if isinstance(item, str | Path) else number for number, item in enumerate(source)]
-            chunks = (torch.from_numpy(chunk) / 255 for chunk in decode(source, facts["image_shape"]))
+            pixels = decode(source, facts["image_shape"], facts.get("pixel_range"))
+            chunks = (torch.from_numpy(chunk) / 255 for chunk in pixels)
             return pd.DataFrame({"image": names}), ((_on_dark(c) if facts["dark_background"] else c,) for c in chunks)
         images = _from_numbers(source, facts)
         return pd.DataFrame({"row": range(1, len(images) + 1)}), ((chunk,) for chunk in images.split(_CHUNK))
 
 
 def _on_dark(images: Tensor) -> Tensor:
-    """People write dark on light, and these data sets are light on dark. The edge tells which an image is."""
+    """Inverts the images whose edge is light: people write dark on light, and these data sets are light on dark."""
     edge = torch.cat([images[..., [0, -1], :].flatten(1), images[..., [0, -1]].flatten(1)], dim=1)
     return torch.where(edge.median(1).values[:, None, None, None] > 0.5, 1 - images, images)
 
@@ -103,6 +183,8 @@ def _from_numbers(source: Any, facts: dict[str, Any]) -> Tensor:
         raise UserError(f"Pixels must be numbers: {error}") from error
     if not values.numel() or (list(values.shape[-1:]) != [size] and list(values.shape[-2:]) != shape[1:]):
         raise UserError(f"The model reads images of {shape} or rows of {size} pixels; got {list(values.shape)}.")
+    if "pixel_range" in facts and np.asarray(source).dtype != np.uint8:
+        values = torch.from_numpy(_scaled(values.numpy(), facts["pixel_range"]))
     if values.numel() % size or not ((values >= 0) & (values <= facts["pixel_max"])).all():
         raise UserError(f"The model reads {shape} pixels from 0 to {facts['pixel_max']}, with none missing.")
     return values.reshape(-1, *shape) / (facts["pixel_max"] if values.max() > 1 else 1)
@@ -134,6 +216,8 @@ class Augmentation:
 
 
 class Augmented(Samples):
+    """Samples whose images are augmented anew each time that they are drawn."""
+
     def __init__(self, samples: Samples, augmentation: Augmentation) -> None:
         self.samples, self.augmentation = samples, augmentation
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,15 @@ from lstmlab.errors import UserError, unknown
 from lstmlab.tables import Reading, find_columns, read_rows
 
 _PREDICTION_BATCH = 256
+_MOST_CATEGORIES, _MOST_CLASSES = 200, 1000  # a column with more different words than this names its rows
+_LARGEST = 1e38  # in single precision
+_LEAST_SCALE = 0.1  # of its range: a sparse column has a tiny deviation, which would blow its rare values up
 _RARE = 0.02  # samples that are equal more often than this are so by nature, as in a table of a few flags
+_MOST_CODES = 20  # whole numbers with more different values than this are seldom the names of classes...
+_EVEN_SHARE, _LEAST_A_CODE = 0.5, 5  # ...unless the rarest has this share of the commonest's samples, and this many
+_NUMBER = r"\W{0,2}\d[\d.,' ]*([eE][-+]?\d+| ?\W)?"  # such as -2, 1e-3, $1,200 or 3.5%
+
+Task = Literal["auto", "classification", "regression"]
 
 
 class LabelledRows(DataModule):
@@ -26,6 +34,7 @@ class LabelledRows(DataModule):
     Args:
         test_path: A second table to test on. Without it, `test_share` of each class is held out.
         features: By default every column but the label and identifiers.
+        task: By default, regression where the labels are numbers, unless they are whole and look like class codes.
     """
 
     def __init__(
@@ -38,30 +47,40 @@ class LabelledRows(DataModule):
         val_share: float = 0.15,
         test_share: float = 0.2,
         batch_size: int = 32,
+        task: Task = "auto",
     ) -> None:
         super().__init__(batch_size)
         self.path, self.test_path, self.label, self.features = path, test_path, label, features
-        self.val_share, self.test_share = val_share, test_share
+        self.val_share, self.test_share, self.task = val_share, test_share, task
         self.reading = reading or Reading()
         self.facts = {"reading": asdict(self.reading), "keys": {}}  # keys: the columns that tell samples apart
 
     def split(self) -> Splits:
-        frame, samples, names = self._read(self.path, self.features)
+        frame, samples, names = self._read(self.path, self.features, numeric=self.task == "regression")
+        if self.task == "auto" and _are_quantities(names):
+            frame, samples, names = self._read(self.path, self.features, numeric=True)
+        numeric = pd.api.types.is_float_dtype(names)
         self.reading.check_columns(frame.columns)
         self.facts["reading"] = frame.attrs["reading"]
         taken = find_columns([self.label, *self.facts["keys"].values()], frame.columns)
-        features, sentence = choose_features(frame, self.features, taken)
+        features, sentence = _choose_features(frame, self.features, taken)
         self.account = f"{frame.attrs['account']}\n{len(names):,} samples; {sentence}".strip()
-        labels, classes = label_codes(names)
+        labels, classes = (_label_values(names), []) if numeric else _label_codes(names)
+        strata = torch.zeros(len(labels), dtype=torch.long) if numeric else labels
         shares = [self.val_share] if self.test_path else [self.val_share, self.test_share]
-        train, val, *rest = hold_out_together(labels, _contents(frame[features], samples), *shares)
-        self.facts |= class_facts(classes) | describe(frame.loc[np.isin(samples, train.numpy()), features])
+        train, val, *rest = hold_out_together(strata, _contents(frame[features], samples), *shares)
+        self.facts |= _number_facts(labels[train], self.label) if numeric else class_facts(classes)
+        if numeric:
+            self.account += f"\nRegression on {names.name!r}. If its numbers name classes: --data.task classification."
+        elif self.task == "auto" and len(classes) > 2 and pd.api.types.is_integer_dtype(names.cat.categories):
+            self.account += f"\n{len(classes)} classes in {names.name!r}. If it is a quantity: --data.task regression."
+        self.facts |= _feature_facts(frame.loc[np.isin(samples, train.numpy()), features])
         values = encode(frame, self.facts)
         parts = [self.samples(values, samples, part, labels) for part in (train, val, *rest)]
         if self.test_path:
-            frame, samples, names = self._read(self.test_path, features)
-            everything = torch.arange(len(names))
-            parts.append(self.samples(encode(frame, self.facts), samples, everything, label_codes(names, classes)[0]))
+            frame, samples, names = self._read(self.test_path, features, numeric)
+            labels = _label_values(names) if numeric else _label_codes(names, classes)[0]
+            parts.append(self.samples(encode(frame, self.facts), samples, torch.arange(len(names)), labels))
         return Splits(*parts)
 
     @classmethod
@@ -83,9 +102,23 @@ class LabelledRows(DataModule):
     def samples(values: Tensor, samples: np.ndarray, chosen: Tensor, labels: Tensor) -> Samples:
         return Rows(values[chosen], labels[chosen])
 
-    def _read(self, path: Path, columns: list[str] | None) -> tuple[pd.DataFrame, np.ndarray, pd.Series]:
-        frame, samples, names = self.arrange(path, columns, [self.label], self.facts)
+    def _read(self, path: Path, columns: list[str] | None, numeric: bool) -> tuple[pd.DataFrame, np.ndarray, pd.Series]:
+        """The rows, the number of each row's sample, and each sample's label: a float if `numeric`, else a category."""
+        if numeric:
+            frame, samples, names = self.arrange(path, columns and [*columns, self.label], [], self.facts)
+        else:
+            frame, samples, names = self.arrange(path, columns, [self.label], self.facts)
         labels = frame[find_columns([self.label], frame.columns)[0]]
+        if numeric and not pd.api.types.is_float_dtype(labels):
+            raise UserError(
+                f"A regression needs numbers, and {labels.name!r} holds text such as {str(labels.iloc[0])!r}. "
+                "To take its values as classes, pass --data.task classification."
+            )
+        if labels.isna().any():
+            raise UserError(
+                f"{labels.name!r} has no value in {labels.index.name} {labels.isna().idxmax()}. Fill it in, or remove "
+                f"the row. {frame.attrs['account']}".strip()
+            )
         mixed = labels.groupby(samples).nunique().to_numpy() > 1
         if mixed.any():
             raise UserError(
@@ -129,8 +162,9 @@ class LabelledSequences(LabelledRows):
         val_share: float = 0.15,
         test_share: float = 0.2,
         batch_size: int = 32,
+        task: Task = "auto",
     ) -> None:
-        super().__init__(path, test_path, label, features, reading, val_share, test_share, batch_size)
+        super().__init__(path, test_path, label, features, reading, val_share, test_share, batch_size, task)
         self.facts["keys"] = {"id": id} | ({"time": time} if time not in (None, "none") else {})
 
     @classmethod
@@ -160,11 +194,6 @@ def _contents(rows: pd.DataFrame, samples: np.ndarray) -> np.ndarray:
     return np.where(counts[groups] <= _RARE * len(groups), groups, -1 - np.arange(len(groups)))
 
 
-_MOST_CATEGORIES = 200
-_MOST_CLASSES = 1000
-_LARGEST = 1e38  # in single precision
-
-
 def read_features(
     source: Any, columns: Sequence[str] | None, labels: Sequence[str], facts: dict[str, Any]
 ) -> pd.DataFrame:
@@ -178,10 +207,10 @@ def read_features(
         raise
 
 
-def choose_features(frame: pd.DataFrame, asked: Sequence[str] | None, taken: Sequence[str]) -> tuple[list[str], str]:
+def _choose_features(frame: pd.DataFrame, asked: Sequence[str] | None, taken: Sequence[str]) -> tuple[list[str], str]:
     """The columns to read, and a sentence on them.
 
-    Unasked, identifiers are left out: in a file that is sorted by class, a row number gives the answer away.
+    Identifiers are left out unless `asked` for: in a file sorted by label, a row number gives the answer away.
     """
     if asked is not None:
         names = find_columns(asked, frame.columns)
@@ -200,6 +229,7 @@ def choose_features(frame: pd.DataFrame, asked: Sequence[str] | None, taken: Seq
 
 
 def _is_identifier(column: pd.Series) -> bool:
+    """Whether a column only names its rows: a row number, an id, or text that hardly repeats."""
     if pd.api.types.is_numeric_dtype(column):
         counts = column.is_monotonic_increasing or column.is_monotonic_decreasing
         dense = column.max() - column.min() < len(column)  # row numbers, since shuffled
@@ -208,13 +238,36 @@ def _is_identifier(column: pd.Series) -> bool:
     return column.nunique() > min(max(len(column) / 2, 2), _MOST_CATEGORIES)
 
 
-def label_codes(labels: pd.Series, classes: list[str] | None = None) -> tuple[Tensor, list[str]]:
+def _are_quantities(labels: pd.Series) -> bool:
+    """Whether labels that were read as categories are amounts, and not the names or codes of classes."""
+    counts = labels.value_counts()
+    spellings = counts.index.astype(str)
+    if spellings.str.fullmatch(_NUMBER).mean() <= 0.5:
+        return False
+    few = len(counts) <= min(_MOST_CODES, max(len(labels) / 2, 2))
+    even = counts.min() >= max(_EVEN_SHARE * counts.max(), _LEAST_A_CODE)
+    return spellings.str.contains(r"\d[.,]\d").any() or not (few or even)
+
+
+def _label_values(labels: pd.Series) -> Tensor:
+    return encode(labels.to_frame(), {"features": [labels.name], "categories": {}})[:, 0]
+
+
+def _number_facts(training: Tensor, name: str) -> dict[str, Any]:
+    """A regression has no classes, and a network with one output."""
+    scale, mean = torch.std_mean(training.double(), correction=0)
+    if not scale > 0:
+        raise UserError(f"{name!r} is {mean:g} in every training sample, so there is nothing to learn.")
+    return {"classes": [], "num_classes": 1, "label_mean": float(mean), "label_scale": float(scale)}
+
+
+def _label_codes(labels: pd.Series, classes: list[str] | None = None) -> tuple[Tensor, list[str]]:
     """Each label's place among the classes, which by default are the labels' own values."""
     classes = classes or [str(name) for name in labels.cat.categories]
     if len(classes) > min(_MOST_CLASSES, max(len(labels) / 2, 2)) and len(classes) == labels.nunique():
         raise UserError(
             f"{labels.name!r} has {len(classes):,} different values in {len(labels):,} samples, so it is no class "
-            "label. Name the right column with --data.label."
+            "label. Name the right column with --data.label, or for a quantity pass --data.task regression."
         )
     codes = pd.Index(classes).get_indexer(labels.astype(str))
     if (codes < 0).any():
@@ -222,7 +275,7 @@ def label_codes(labels: pd.Series, classes: list[str] | None = None) -> tuple[Te
     return torch.tensor(codes), classes
 
 
-def describe(training: pd.DataFrame) -> dict[str, Any]:
+def _feature_facts(training: pd.DataFrame) -> dict[str, Any]:
     """The facts that `encode` and the network's scaling need, from the training rows alone."""
     text = [name for name in training if not pd.api.types.is_numeric_dtype(training[name])]
     categories = {name: sorted(training[name].dropna().astype(str).unique()) for name in text}
@@ -231,8 +284,7 @@ def describe(training: pd.DataFrame) -> dict[str, Any]:
             raise UserError(f"{name!r} has {len(values):,} categories; the limit is {_MOST_CATEGORIES}. Leave it out.")
     facts: dict[str, Any] = {"features": list(training), "categories": categories}
     numbers = pd.DataFrame(encode(training, facts).numpy()).astype(float)
-    # Sparse columns, such as an image's edge pixels, have a tiny deviation that would blow their rare values up.
-    scale = np.maximum(numbers.std(ddof=0), (numbers.max() - numbers.min()) / 10)
+    scale = np.maximum(numbers.std(ddof=0), _LEAST_SCALE * (numbers.max() - numbers.min()))
     return facts | {
         "input_size": numbers.shape[1],
         "input_mean": numbers.mean().fillna(0).tolist(),

@@ -1,9 +1,11 @@
-"""A text as tokens in parallel streams, in which each batch goes on where the one before it stopped."""
+"""Text as tokens: one long text in parallel streams, for a language model, and generated pairs of short texts."""
 
 import math
+import random
 import re
 from collections import Counter
 from collections.abc import Iterator
+from datetime import date, timedelta
 from itertools import repeat
 from pathlib import Path
 from typing import Any, Literal
@@ -12,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lstmlab.data.base import Batches, DataModule, Samples, Splits
+from lstmlab.data.base import Batches, DataModule, Rows, Samples, Splits
 from lstmlab.errors import UserError
 from lstmlab.tables import read_text
 
@@ -21,6 +23,23 @@ Unit = Literal["character", "word"]
 UNKNOWN = "\ufffd"  # token 0, for every character that has no token of its own
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Chinese and Japanese have no spaces, so each character is a word
 _WORD = re.compile(rf" ?[^\W{_UNSPACED}]+|.", re.DOTALL)  # a word takes the space before it
+_LEAST_HELD_OUT = 20  # characters: more than the streams that they are scored in
+_SCORED_ROWS, _SCORED_STEPS = 16, 256  # fixed, so that a score does not depend on the training batch
+
+_FIRST_DAY = date(1900, 1, 1)
+_DAYS = (date(2100, 1, 1) - _FIRST_DAY).days
+_MONTHS = (  # `calendar` would name them in the user's locale
+    *("january", "february", "march", "april", "may", "june"),
+    *("july", "august", "september", "october", "november", "december"),
+)
+_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_DATE_FORMATS = (  # no text can be read in two ways: dots put the day first, and slashes the month
+    *("{d} {month} {y}", "{month} {d}, {y}", "{month} {d} {y}", "{d}-{month}-{y}"),
+    *("{th} of {month} {y}", "{th} {month} {y}", "{month} {th}, {y}"),
+    *("{weekday}, {d} {month} {y}", "{weekday} {d} {month} {y}", "{weekday}, {month} {d}, {y}"),
+    *("{d}.{m}.{y}", "{m}/{d}/{y}", "{y}/{m}/{d}", "{y}-{m}-{d}", "{y}年{m}月{d}日"),
+)
+_DATE_CHARACTERS = sorted({*"".join(_MONTHS + _WEEKDAYS), *"0123456789 ,-./年月日"})
 
 
 def choose_vocabulary(text: str, unit: Unit, most_words: int) -> list[str]:
@@ -45,10 +64,6 @@ def _words_or_spelling(text: str, known: dict[str, int]) -> Iterator[str]:
         yield from [word] if word in known else word
 
 
-_LEAST_HELD_OUT = 20  # characters
-_SCORED_ROWS, _SCORED_STEPS = 16, 256  # fixed, so that a score does not depend on the training batch
-
-
 class Streams(Samples):
     """The tokens as a ring, cut into `rows` streams. Sample i is piece `i // rows` of stream `i % rows`.
 
@@ -71,7 +86,7 @@ class Streams(Samples):
         return self.tokens[at].long(), self.tokens[at + 1].long(), place < self.targets
 
 
-class Turning(Batches):
+class RotatingBatches(Batches):
     """Each epoch starts elsewhere on the ring, so that the gradient is not always cut at the same places."""
 
     samples: Streams
@@ -127,7 +142,7 @@ class Text(DataModule):
 
     def train_dataloader(self) -> Batches:
         shared = super().train_dataloader()
-        return Turning(self.training, self.order_seed, shared.rank, shared.ranks)
+        return RotatingBatches(self.training, self.order_seed, shared.rank, shared.ranks)
 
     def val_dataloader(self) -> Batches:
         return Batches(self.splits.val, _SCORED_ROWS)
@@ -151,3 +166,70 @@ def _python_reference() -> str:
 
     paragraphs = (paragraph.strip("\n") for topic in topics.values() for paragraph in topic.split("\n\n"))
     return "\n\n".join({" ".join(paragraph.split()): paragraph for paragraph in paragraphs}.values())
+
+
+class Dates(DataModule):
+    """Dates from 1900 to 2099 as people write them, each paired with its ISO form: "3rd of March 1997", "1997-03-03".
+
+    No day of the validation or test split occurs in training, in any format.
+    """
+
+    def __init__(self, samples: int = 20_000, held_out: int = 1000, batch_size: int = 64) -> None:
+        super().__init__(batch_size)
+        if samples < 1 or not 1 <= held_out <= _DAYS // 4:
+            raise ValueError(f"samples must be at least 1, and held_out between 1 and {_DAYS // 4:,}.")
+        self.samples, self.held_out = samples, held_out
+
+    def split(self) -> Splits:
+        fixed, drawn = random.Random(0), random.Random(self.order_seed)  # only training follows the run's seed
+        days = fixed.sample(range(_DAYS), _DAYS)
+        val, test = (_date_pairs(days[start : start + self.held_out], fixed) for start in (0, self.held_out))
+        train = _date_pairs(drawn.choices(days[2 * self.held_out :], k=self.samples), drawn)
+        sources, targets = ["\n", *_DATE_CHARACTERS], ["\n", *"-0123456789"]
+        self.facts = {"source_vocabulary": sources, "target_vocabulary": targets, "longest_target": len("1997-03-03\n")}
+        return Splits(
+            *(
+                Rows(
+                    *_padded([text for text, _ in part], sources), _padded([f"{iso}\n" for _, iso in part], targets)[0]
+                )
+                for part in (train, val, test)
+            )
+        )
+
+    @classmethod
+    def read(cls, source: Any, facts: dict[str, Any]) -> tuple[bool, Tensor, Tensor]:
+        """Whether the source is a list, and the tokens and lengths of its dates. A text holds a date on each line."""
+        as_list = not isinstance(source, str)
+        texts = [" ".join(str(text).lower().split()) for text in (source if as_list else source.strip().splitlines())]
+        if not texts or not all(texts):
+            raise UserError("There is an empty text. Give a date, such as '3 March 1997'.")
+        for text in texts:
+            if strange := set(text) - set(facts["source_vocabulary"]):
+                raise UserError(f"The model never read {min(strange)!r}, as in {text!r}. Give a date: '3 March 1997'.")
+        return as_list, *_padded(texts, facts["source_vocabulary"])
+
+
+def _date_pairs(days: list[int], chance: random.Random) -> list[tuple[str, str]]:
+    """Each day, counted from the first, in a random format and in ISO form."""
+    pairs = []
+    for day in (_FIRST_DAY + timedelta(number) for number in days):
+        ending = {1: "st", 2: "nd", 3: "rd", 21: "st", 22: "nd", 23: "rd", 31: "st"}.get(day.day, "th")
+        width, letters = chance.choice([1, 2]), chance.choice([3, None])  # 3 or 03, Mar or March
+        text = chance.choice(_DATE_FORMATS).format(
+            y=day.year,
+            m=f"{day.month:0{width}}",
+            d=f"{day.day:0{width}}",
+            th=f"{day.day}{ending}",
+            month=_MONTHS[day.month - 1][:letters],
+            weekday=_WEEKDAYS[day.weekday()][:letters],
+        )
+        pairs.append((text, day.isoformat()))
+    return pairs
+
+
+def _padded(texts: list[str], vocabulary: list[str]) -> tuple[Tensor, Tensor]:
+    """Tokens [texts, steps], padded with token 0, and each text's length."""
+    lengths = torch.tensor([len(text) for text in texts])
+    steps = int(lengths.max())
+    tokens = encode("".join(text.ljust(steps, vocabulary[0]) for text in texts), vocabulary)
+    return tokens.view(-1, steps).long(), lengths

@@ -1,6 +1,7 @@
 """Turns settings and checkpoints that were stored in format 1 into format 2, in memory. The files stay as they are.
 
-Only the forecaster differs between the two. A format 1 forecaster goes on predicting through the classes in
+Format 1 took every label for a class and every deep image for one of 16 bits; its runs get settings that say so.
+A format 1 forecaster goes on predicting through the classes in
 `forecasting.py`, which cannot train; its config.yaml, given to `lstmlab train`, fits today's forecaster instead.
 This module imports no torch, since settings are read before it is.
 """
@@ -13,6 +14,11 @@ Stored = dict[str, Any]
 
 _FORECASTING = "lstmlab.tasks.forecasting.Forecasting"
 _HOME = "lstmlab.migrations"
+_DATA_DEFAULTS: dict[str, Stored] = {
+    "lstmlab.data.labelled_table.LabelledRows": {"task": "classification"},
+    "lstmlab.data.labelled_table.LabelledSequences": {"task": "classification"},
+    "lstmlab.data.image_folder.ImageFolder": {"pixel_range": [0.0, 65535.0]},
+}
 # Of the three copies of the network in a checkpoint, only the one that had seen every row predicts.
 _WEIGHTS = {
     "delivered.linear.": "net.ridge.",
@@ -60,6 +66,8 @@ def _upgraded(settings: Stored, data_class: str) -> Stored:
         table = _only(_arguments(settings.get("data")), "file", "reading")
         settings["model"] = {"class_path": f"{_HOME}.forecasting.Forecasting", "init_args": {"net": net}}
         settings["data"] = {"class_path": f"{_HOME}.forecasting.{data_class}", "init_args": table}
+    elif arguments := _arguments(settings.get("data")):
+        arguments |= deepcopy(_DATA_DEFAULTS.get(str(settings["data"].get("class_path")), {}))
     return settings
 
 

@@ -23,7 +23,7 @@ _ACTIVATIONS = {"sigmoid": nn.Sigmoid, "tanh": nn.Tanh, "relu": nn.ReLU}
 
 
 class MLP(nn.Sequential):
-    """[batch, ...] with `input_size` numbers a sample, to class logits."""
+    """[batch, ...] with `input_size` numbers a sample, to a logit for each class, or to one number."""
 
     def __init__(
         self,

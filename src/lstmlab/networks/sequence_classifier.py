@@ -1,4 +1,4 @@
-"""A recurrent network that gives one class to a whole sequence."""
+"""A recurrent network that gives one label to a whole sequence."""
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +12,8 @@ class SequenceClassifier(nn.Module):
     """Reads forwards only, so a live stream gets the same answer as the whole sequence.
 
     Args:
-        input_noise: The deviation of the noise added to the scaled inputs in training.
+        input_noise: The deviation of the noise added to the scaled inputs in training. A regression, which has
+            one output, gets none: noise would pull its predictions towards the mean.
     """
 
     def __init__(
@@ -28,7 +29,7 @@ class SequenceClassifier(nn.Module):
         input_scale: list[float] | None = None,
     ) -> None:
         super().__init__()
-        self.input_noise = input_noise
+        self.input_noise = input_noise if num_classes > 1 else 0.0
         self.standardise = Standardise(input_mean, input_scale)
         self.recurrent = Recurrent(cell, input_size, hidden_size, num_layers, dropout=dropout, batch_first=True)
         self.head = nn.Sequential(nn.Dropout(dropout), nn.Linear(hidden_size, num_classes))

@@ -35,6 +35,15 @@ class Report:
 
 
 @dataclass
+class SequenceInfo:
+    """What a task knows of a batch of sequences that a recurrent layer's input does not show."""
+
+    inputs: Sequence[str] = ()  # a name for each of the numbers that make up a step
+    tokens: Sequence[Sequence[str]] = ()  # for each sequence, the symbol at each step
+    lengths: Tensor | None = None  # where the layer is not told, and runs through the padding
+
+
+@dataclass
 class ExportSpec:
     """What a task's ONNX file computes: `module(*inputs.values())`, which gives a tensor for each of `outputs`."""
 
@@ -83,9 +92,9 @@ class Task(LightningModule):
         """What `lstmlab export` writes, if anything. `read_data()` gives the datamodule, where facts are not enough."""
         return None
 
-    def step_names(self, data: Any) -> list[str] | None:
-        """Labels for the steps of the first test sequence in `lstmlab inspect`, such as the tokens of a text."""
-        return None
+    def sequence_info(self, data: Any, layer: nn.Module) -> SequenceInfo:
+        """For `lstmlab inspect`: what a recurrent layer of this task reads in the first test batch."""
+        return SequenceInfo()
 
     @torch.no_grad()
     def test_report(self, data: Any) -> Report:

@@ -1,9 +1,11 @@
-"""Predicting a text token by token, by truncated backpropagation through time."""
+"""Tasks that write text token by token: a language model, and sequence to sequence."""
 
 import math
 import sys
+from itertools import takewhile
 from typing import Any
 
+import pandas as pd
 import torch
 from pytorch_lightning.loggers import TensorBoardLogger
 from torch import Tensor, nn
@@ -11,19 +13,19 @@ from torch.nn.functional import cross_entropy
 from torch.utils._pytree import tree_leaves, tree_map
 
 from lstmlab.errors import UserError
-from lstmlab.networks.language import NextToken
+from lstmlab.networks.language import EncoderDecoder, NextToken
 from lstmlab.nn.recurrent import RecurrentState
-from lstmlab.tasks.base import ExportSpec, Outputs, Report, Task, as_code_block
+from lstmlab.tasks.base import ExportSpec, Outputs, Report, SequenceInfo, Task, as_code_block
 from lstmlab.tasks.optimization import Optimization
 
 _UNKNOWN = 0
 _NAMING_A_CHARACTER = math.log(sys.maxunicode + 1)  # nats: which of all Unicode's characters an unknown one was
 _SAMPLE_LENGTH = 400
-_TOKENS_SHOWN = 100  # as many as fit under a figure
+_PAIRS_SHOWN, _PREDICTION_BATCH = 50, 256
 
 
 class LanguageModel(Task):
-    """Each batch continues the rows of the one before: the state is carried over, and the gradient is not.
+    """Truncated backpropagation: each batch continues the one before, with its state but not its gradient.
 
     `net(tokens, state)` gives logits and the next state. A batch is one ordinary optimiser step, so the Trainer's
     clipping and accumulation apply. States start from zero in each epoch, so a checkpoint needs none.
@@ -43,18 +45,18 @@ class LanguageModel(Task):
     def on_test_epoch_start(self) -> None:
         self.on_validation_epoch_start()
 
-    def _surprise(self, inputs: Tensor, targets: Tensor, purpose: str) -> Tensor:
+    def _losses(self, inputs: Tensor, targets: Tensor, purpose: str) -> Tensor:
         logits, state = self.net(inputs, self.carried.get(purpose))
         self.carried[purpose] = tree_map(Tensor.detach, state)
         return cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="none").view_as(targets)
 
     def loss(self, batch: Any) -> Tensor:
         inputs, targets, _ = batch
-        return self._surprise(inputs, targets, "training").mean()
+        return self._losses(inputs, targets, "training").mean()
 
     def outputs(self, batch: Any) -> Outputs:
         inputs, targets, counted = batch
-        return {"loss": self._surprise(inputs, targets, "scoring")[counted], "token": targets[counted]}
+        return {"loss": self._losses(inputs, targets, "scoring")[counted], "token": targets[counted]}
 
     def scores(self, outputs: Outputs) -> dict[str, float]:
         tokens, losses = outputs["token"], outputs["loss"].double()
@@ -90,9 +92,9 @@ class LanguageModel(Task):
         while len(written) < length:
             logits, state = self.net(tokens[:, None].to(self.device), state)
             gumbel = -torch.empty(len(self.vocabulary)).exponential_(generator=generator).log()
-            merit = logits[-1, 0].cpu() + temperature * gumbel  # its largest is a draw from softmax(logits / T)
-            merit[_UNKNOWN] = -math.inf
-            tokens = merit.argmax()[None]
+            noisy = logits[-1, 0].cpu() + temperature * gumbel  # its largest is a draw from softmax(logits / T)
+            noisy[_UNKNOWN] = -math.inf
+            tokens = noisy.argmax()[None]
             written += self.vocabulary[int(tokens)]
         return prompt + written[:length]
 
@@ -110,10 +112,88 @@ class LanguageModel(Task):
         metadata = {"vocabulary": self.vocabulary}
         return ExportSpec(self.net, inputs, ["logits", "next_state"], metadata, ["tokens"], forward)
 
-    def step_names(self, data: Any) -> list[str]:
+    def sequence_info(self, data: Any, layer: nn.Module) -> SequenceInfo:
         inputs, *_ = next(iter(data.test_dataloader()))
-        return [self.vocabulary[token] for token in inputs[:_TOKENS_SHOWN, 0]]
+        return SequenceInfo(tokens=[[self.vocabulary[token] for token in row] for row in inputs.T.tolist()])
 
     def _sample(self) -> str:
         start = self.vocabulary.index("\n") if "\n" in self.vocabulary else _UNKNOWN
         return self.predict(("", torch.tensor([start])))
+
+
+class SequenceToSequence(Task):
+    """Writing a target text from a source text. A batch is (source, its lengths, target), each padded with token 0.
+
+    `accuracy` is the share of targets that greedy decoding writes without a single mistake.
+    """
+
+    net: EncoderDecoder
+
+    def __init__(
+        self,
+        net: EncoderDecoder,
+        source_vocabulary: list[str],
+        target_vocabulary: list[str],
+        optimization: Optimization | None = None,
+    ) -> None:
+        super().__init__(net, optimization)
+        self.source_vocabulary, self.target_vocabulary = source_vocabulary, target_vocabulary
+
+    def loss(self, batch: Any) -> Tensor:
+        return self._losses(batch).mean()
+
+    def outputs(self, batch: Any) -> Outputs:
+        source, lengths, target = batch
+        written = self.net.generate(source, lengths)
+        right = ((written == target) | ~_up_to_end(target)).all(1)
+        return {"loss": self._losses(batch), "right": right, "written": written, "target": target}
+
+    def scores(self, outputs: Outputs) -> dict[str, float]:
+        return {"loss": float(outputs["loss"].mean()), "accuracy": float(outputs["right"].double().mean())}
+
+    def report(self, outputs: Outputs, data: Any) -> Report:
+        right = outputs["right"]
+        shown = right.int().argsort(stable=True)[:_PAIRS_SHOWN]
+        examples = {"source": _texts(data.splits.test[shown][0], self.source_vocabulary)}
+        examples |= {name: _texts(outputs[name][shown], self.target_vocabulary) for name in ("target", "written")}
+        return Report(
+            tables={"examples": pd.DataFrame(examples)},
+            verdict=f"{int(right.sum()):,} of {len(right):,} test outputs are right in every character. "
+            "examples.csv shows some, the mistakes first.",
+        )
+
+    def predict(self, source: tuple[bool, Tensor, Tensor]) -> str | list[str]:
+        """A text with a line for each line of the input, or a list for a list."""
+        as_list, tokens, lengths = source
+        batches = zip(tokens.split(_PREDICTION_BATCH), lengths.split(_PREDICTION_BATCH), strict=True)
+        texts = [text for batch in batches for text in _texts(self.net.generate(*batch), self.target_vocabulary)]
+        return texts if as_list else "\n".join(texts)
+
+    def export_spec(self, facts: dict[str, Any], read_data: Any) -> ExportSpec:
+        inputs = {"source": torch.randint(len(self.source_vocabulary), (2, 7)), "lengths": torch.tensor([7, 6])}
+        metadata = {"source_vocabulary": self.source_vocabulary, "target_vocabulary": self.target_vocabulary}
+        return ExportSpec(self.net, inputs, ["target"], metadata, ["source"], self.net.generate)
+
+    def sequence_info(self, data: Any, layer: nn.Module) -> SequenceInfo:
+        source, lengths, _ = next(iter(data.test_dataloader()))
+        if layer is self.net.encoder:
+            return SequenceInfo(tokens=_texts(source, self.source_vocabulary))
+        return SequenceInfo(
+            tokens=[f"{text}\n" for text in _texts(self.net.generate(source, lengths), self.target_vocabulary)]
+        )
+
+    def _losses(self, batch: Any) -> Tensor:
+        """[batch]: nats a token, with the true tokens as the decoder's input (teacher forcing)."""
+        target = batch[2]
+        logits, counted = self.net(*batch), _up_to_end(target)
+        losses = cross_entropy(logits.flatten(0, 1), target.flatten(), reduction="none").view_as(target)
+        return (losses * counted).sum(1) / counted.sum(1)
+
+
+def _up_to_end(target: Tensor) -> Tensor:
+    """Which tokens are no padding. The first 0 is none: it ends the text."""
+    return torch.arange(target.shape[1], device=target.device) <= target.count_nonzero(1)[:, None]
+
+
+def _texts(tokens: Tensor, vocabulary: list[str]) -> list[str]:
+    return ["".join(vocabulary[token] for token in takewhile(bool, row)) for row in tokens.tolist()]

@@ -11,7 +11,7 @@ from torch.nn.functional import mse_loss
 from lstmlab.errors import UserError
 from lstmlab.networks.next_step import ChangePredictor
 from lstmlab.plots.series import plot_predictions
-from lstmlab.tasks.base import ExportSpec, Outputs, Report, Task
+from lstmlab.tasks.base import ExportSpec, Outputs, Report, SequenceInfo, Task
 from lstmlab.tasks.optimization import Optimization
 
 _SIGNIFICANT = 1.96  # standard errors, for 5% two-sided
@@ -106,6 +106,10 @@ class NextStep(Task):
         working = self.net.level_mean + self.net.change_scale * torch.randn(2, self.window, len(self.columns))
         inputs = {"rows": working.sinh() if self.net.relative else working}
         return ExportSpec(self.net, inputs, ["next_row"], {"columns": self.columns})
+
+    def sequence_info(self, data: Any, layer: torch.nn.Module) -> SequenceInfo:
+        changes = [f"change in {name}" for name in self.columns]
+        return SequenceInfo(inputs=changes if self.net.relative else changes + self.columns)
 
 
 def _rmse(forecast: Tensor, truth: Tensor) -> float:

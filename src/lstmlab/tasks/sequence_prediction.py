@@ -6,24 +6,24 @@ import numpy as np
 import pandas as pd
 import torch
 from matplotlib.figure import Figure
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, one_hot
 
 from lstmlab.figures import MODEL, TRUTH, house_style, new_figure
 from lstmlab.networks.sequence import SequenceNetwork
-from lstmlab.tasks.base import Outputs, Report, Task
+from lstmlab.tasks.base import Outputs, Report, SequenceInfo, Task
 from lstmlab.tasks.optimization import Optimization
 
 _TOLERANCE = 0.04  # within which a value is right, as in Hochreiter & Schmidhuber 1997
-_MOST_steps, _MOST_NAMES = 400, 24  # as many as a figure can show
+_MOST_STEPS, _MOST_NAMES = 400, 24  # as many as a figure can show
 
 
 class SequencePrediction(Task):
     """A batch is (x, y, loss_mask, accuracy_mask), as `data.sequences.Sequences` gives it.
 
-    `loss` is summed over the outputs and averaged over the steps of `loss_mask`: squared error for values, and nats for a
-    symbol or for keys. `accuracy` is the share of `accuracy_mask`'s steps that are right, and `perfect` the share of sequences
-    in which all are.
+    `loss` is summed over the outputs and averaged over the steps of `loss_mask`: squared error for values, and nats
+    for a symbol or for keys. `accuracy` is the share of the steps of `accuracy_mask` that are right, and `perfect` the
+    share of sequences in which all are.
 
     Args:
         draw: Draw the answers to a test sequence. It takes as long as a small network's training.
@@ -92,6 +92,12 @@ class SequencePrediction(Task):
         """The output at each step of one sequence: values, or probabilities."""
         return pd.DataFrame(self._readable(self.net(x[None])[0]).numpy(), columns=self.names)
 
+    def sequence_info(self, data: Any, layer: nn.Module) -> SequenceInfo:
+        x, _, loss_mask, _ = next(iter(data.test_dataloader()))
+        names = getattr(data, "inputs", ())
+        tokens = [[names[symbol] for symbol in row] for row in x.tolist()] if names and x.dim() == 2 else []
+        return SequenceInfo(names, tokens, (loss_mask * torch.arange(1, loss_mask.shape[1] + 1)).amax(1))
+
     def _losses(self, answer: Tensor, target: Tensor) -> Tensor:
         if self.kind == "symbol":
             return cross_entropy(answer, target, reduction="none")
@@ -117,7 +123,7 @@ def plot_answers(target: np.ndarray, answer: np.ndarray, names: list[str], acros
     """Both are [steps, outputs]. One output is drawn as a line, several as a map of their probabilities."""
     figure = new_figure(8, 3.6)
     axes = figure.subplots()
-    target, answer = target[:_MOST_steps], answer[:_MOST_steps]
+    target, answer = target[:_MOST_STEPS], answer[:_MOST_STEPS]
     if len(names) == 1:
         axes.plot(target, color=TRUTH, linewidth=2.4, alpha=0.5, label="target")
         axes.plot(answer, color=MODEL, label="output")

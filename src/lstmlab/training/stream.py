@@ -33,4 +33,6 @@ class Stream:
         if x.shape != (1, self.facts["input_size"]) or x.isinf().any():
             raise UserError(f"A step is {self.facts['input_size']} finite numbers; got {step!r}.")
         logits, self.state = self.net.step(x, self.state)
+        if self.classes.empty:  # a regression
+            return pd.Series({"prediction": self.facts["label_mean"] + self.facts["label_scale"] * float(logits)})
         return pd.Series(logits[0].softmax(0).numpy(), self.classes, name="probability")

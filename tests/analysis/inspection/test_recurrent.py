@@ -5,8 +5,9 @@ import torch
 
 from lstmlab import Recurrent
 from lstmlab.analysis.inspection.capture import Sequences
-from lstmlab.analysis.inspection.recurrent import gradient_by_lag, measure_memory, relate
+from lstmlab.analysis.inspection.recurrent import gradient_by_lag, measure_memory, memory_figures, relate
 from lstmlab.cells import CELLS, RNN
+from lstmlab.tasks.base import SequenceInfo
 
 KEPT = torch.tensor([0.5, 0.95, 0.05])
 HALF_LIVES = (math.log(0.5) / KEPT.log()).double()
@@ -66,3 +67,23 @@ def test_a_linear_network_scales_the_gradient_by_its_weight_at_every_step(batch_
     torch.testing.assert_close(sizes[1, :4], expected[:4], rtol=1e-5, atol=0)
     assert sizes[1, 4:].isnan().all()
     assert all(weight.grad is None for weight in layer.parameters())
+
+
+def test_the_captions_tell_what_a_hand_made_layer_does():
+    """Units 0 and 2 copy an input, unit 1 sums one, and all gates are saturated."""
+    layer = Recurrent("lstm", 2, 3, backend="reference")
+    weights = layer.layers[0]
+    for weight in weights.parameters():
+        weight.data.zero_()
+    weights.b_i.data += 9
+    weights.b_o.data += 9
+    weights.b_f.data = torch.tensor([-9.0, 9.0, -9.0])
+    weights.W_z.data[1] = 0.1
+    x = torch.randn(60, 4, 2, generator=torch.Generator().manual_seed(0))
+    batch = Sequences(layer, x, None, torch.full((4,), 60))
+    figures = memory_figures(batch, measure_memory(batch), SequenceInfo(inputs=["rain", "sun"]))
+    captions = {name: caption for name, (_, caption) in figures.items()}
+    assert "In 2 of 3 units the cell state c rises and falls with one input, most often 'sun'" in captions["gates"]
+    assert "fixed weights" in captions["gates"]
+    assert "longest over 60" in captions["half_life"] and "in 1 of 3 units" in captions["half_life"]
+    assert "f 67% / 33%" in captions["saturation"] and "mostly as switches" in captions["saturation"]

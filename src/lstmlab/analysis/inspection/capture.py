@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from copy import copy
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from pytorch_lightning import LightningDataModule, LightningModule, Trainer
@@ -14,14 +14,18 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from lstmlab.networks.sequence import SequenceNetwork
 from lstmlab.nn.recurrent import Recurrent, RecurrentState
+from lstmlab.tasks.base import SequenceInfo, Task
 from lstmlab.training.console import without_chatter
 
+# Enough for steady figures, and little enough for seconds and some hundred megabytes.
 _MOST_STEPS, _MOST_SEQUENCES, _MOST_STATE_VALUES = 1000, 64, 4_000_000
+_MOST_IMAGES, _MOST_PIXEL_VALUES = 2000, 20_000_000
 
 
-class Call(NamedTuple):
+class _Call(NamedTuple):
+    """What a recurrent module returned, and the arguments that it was called with."""
+
     result: Any
     input: Any
     hx: Any = None
@@ -37,10 +41,11 @@ class Sequences(NamedTuple):
     lengths: Tensor
 
 
-def sequences_of(module: Any, calls: list[Call]) -> Sequences:
+def _sequences_of(module: Any, calls: list[_Call], lengths: Any) -> Sequences:
     """The first call, joined with those that go on from its final state, and cut to a size that is quick to study."""
     is_cell = isinstance(module, nn.RNNCellBase)
-    first, state, lengths = calls[0].input, calls[0].hx, calls[0].lengths
+    first, state = calls[0].input, calls[0].hx
+    lengths = calls[0].lengths if lengths is None else lengths
     chain = calls[:1]
     for call in calls[1:] if lengths is None and isinstance(first, Tensor) else ():
         final = chain[-1].result if is_cell else chain[-1].result[1]
@@ -78,24 +83,24 @@ def _as_layer(cell: nn.RNNCellBase) -> nn.RNNBase:
 
 
 def _steps_first(module: Any) -> Recurrent:
-    """On the reference loop: for one batch, compiling a kernel would take longer than it saves."""
+    """A time-major copy on the reference loop: for one batch, compiling a kernel would take longer than it saves."""
     layer = copy(module) if isinstance(module, Recurrent) else Recurrent.from_torch(module)
     layer.batch_first, layer.backend = False, "reference"
     return layer
 
 
-_MOST_IMAGES, _MOST_PIXEL_VALUES = 2000, 20_000_000
-
-
 @dataclass
-class Caught:
+class Captured:
+    """The inputs of a model's recurrent layers and of its convolutional network."""
+
     sequences: dict[str, Sequences] = field(default_factory=dict)  # by the layer's name
+    info: dict[str, SequenceInfo] = field(default_factory=dict)
     network: nn.Module | None = None  # the outermost module that takes the images
     images: list[Tensor] = field(default_factory=list)
 
 
 class _Enough(Exception):
-    pass
+    """Stops the scoring once enough images are recorded."""
 
 
 def is_recurrent(module: nn.Module) -> bool:
@@ -106,19 +111,13 @@ def has_kernels(module: nn.Module) -> bool:
     return any(isinstance(part, nn.Conv2d) for part in module.modules())
 
 
-def capture(model: LightningModule, data: LightningDataModule | None) -> Caught:
-    """One batch for each recurrent layer, and some hundreds of images for a convolutional network."""
-    caught = Caught()
-    calls: dict[nn.Module, list[Call]] = {module: [] for module in model.modules() if is_recurrent(module)}
+def capture(model: LightningModule, data: LightningDataModule | None) -> Captured:
+    """Records one batch for each recurrent layer, and some hundreds of images for a convolutional network."""
+    caught = Captured()
+    calls: dict[nn.Module, list[_Call]] = {module: [] for module in model.modules() if is_recurrent(module)}
 
     def note_call(module: nn.Module, args: tuple, kwargs: dict, result: Any) -> None:
-        calls[module].append(Call(result, *args, **kwargs))
-
-    def note_padding(net: SequenceNetwork, args: tuple, _: Any) -> None:
-        """This network runs through its padding, and only the last step that it answers shows where that begins."""
-        if len(args) > 1:
-            lengths = (args[1] * torch.arange(1, args[1].shape[1] + 1)).amax(1)
-            calls[net.recurrent][-1] = calls[net.recurrent][-1]._replace(lengths=lengths)
+        calls[module].append(_Call(result, *args, **kwargs))
 
     def note_images(module: nn.Module, args: tuple) -> None:
         if args and isinstance(args[0], Tensor) and args[0].dim() == 4 and caught.network in (None, module):
@@ -132,12 +131,15 @@ def capture(model: LightningModule, data: LightningDataModule | None) -> Caught:
         for module in model.modules():
             if module in calls:
                 hooks.enter_context(module.register_forward_hook(note_call, with_kwargs=True))
-            elif isinstance(module, SequenceNetwork):
-                hooks.enter_context(module.register_forward_hook(note_padding))
             elif has_kernels(module):
                 hooks.enter_context(module.register_forward_pre_hook(note_images))
         _score(model, data, batches=1 if calls else 1.0)
-    caught.sequences = {name: sequences_of(m, calls[m]) for name, m in model.named_modules() if calls.get(m)}
+    for name, module in model.named_modules():
+        if calls.get(module):
+            has_info = isinstance(model, Task) and data is not None and is_overridden("test_dataloader", data)
+            with torch.no_grad():
+                info = caught.info[name] = cast(Task, model).sequence_info(data, module) if has_info else SequenceInfo()
+            caught.sequences[name] = _sequences_of(module, calls[module], info.lengths)
     return caught
 
 
@@ -150,7 +152,7 @@ def _unlogged() -> Iterator[None]:
 
 @_unlogged()
 def _score(model: LightningModule, data: LightningDataModule | None, batches: float) -> None:
-    """On test data, or failing that on validation data, or failing that on a training batch."""
+    """Runs the model on test data, or failing that on validation data, or on a training batch."""
     quiet: dict[str, Any] = dict.fromkeys(["logger", "enable_progress_bar", "enable_checkpointing"], False)
     trainer = Trainer(
         accelerator="cpu", limit_test_batches=batches, limit_val_batches=batches, inference_mode=False, **quiet

@@ -14,12 +14,16 @@ from torch import Tensor, nn
 from lstmlab.figures import house_style, new_figure
 
 _LAYERS, _KERNELS, _PATCHES = 3, 32, 4  # the most shown: of a network, of a layer, for a kernel
+_MOST_KERNELS, _TILES_A_ROW = 64, 16  # of the first layer's weights
 _AT_ONCE = 32  # images
+_BALANCED = 0.25  # of a kernel's total weight: where its sum is less, a plain area hardly excites it
+_LEAST_TILE = 24  # pixels; smaller tiles are enlarged, so that the gaps stay thin
+_TILE_COLOURS = {True: "RdBu_r", False: "gray"}  # by whether the values are signed
 
 
 @dataclass(frozen=True)
 class Responses:
-    """Of a convolution's first kernels."""
+    """What the first kernels of one convolution make of the images."""
 
     name: str
     convolution: nn.Conv2d
@@ -29,7 +33,7 @@ class Responses:
 
 @torch.no_grad()
 def measure_responses(network: nn.Module, images: Tensor) -> list[Responses]:
-    """For the first, a middle and the last convolution that the images pass through."""
+    """The responses of the first, a middle and the last convolution that the images pass through."""
     names = {module: name for name, module in network.named_modules() if isinstance(module, nn.Conv2d)}
     first_maps = _outputs(network, names, images[:1])
     spatial = [layer for number, layer in enumerate(first_maps) if number == 0 or layer.kernel_size != (1, 1)]
@@ -49,7 +53,7 @@ def measure_responses(network: nn.Module, images: Tensor) -> list[Responses]:
 
 
 def _outputs(network: nn.Module, layers: Iterable[nn.Conv2d], images: Tensor) -> dict[nn.Conv2d, Tensor]:
-    """In the order in which the layers run."""
+    """Each layer's output for the images, in the order in which the layers run."""
     outputs: dict[nn.Conv2d, Tensor] = {}
 
     def note(layer: nn.Conv2d, _: tuple, output: Tensor) -> None:
@@ -85,13 +89,41 @@ def _spans(reached: Tensor) -> list[slice]:
     return [slice(start, start + size) for start in ((first + stop - size) // 2).clamp(0, length - size).tolist()]
 
 
-_MOST_KERNELS, _TILES_A_ROW = 64, 16
-_LEAST_TILE = 24  # pixels; smaller tiles are enlarged, so that the gaps stay thin
-_TILE_COLOURS = {True: "RdBu_r", False: "gray"}  # by whether the values are signed
-
-
 @house_style()
-def plot_kernels(weights: np.ndarray, layer: str) -> Figure:
+def kernel_figures(network: nn.Module, images: Tensor, as_ink: bool) -> dict[str, tuple[Figure, str]]:
+    """Each figure by its name, with a caption from this network's own numbers. `as_ink` inverts the images."""
+    layers = measure_responses(network, images)
+    low, high = float(images.min()), float(images.max())  # the images may have been normalised
+
+    def shown(pixels: Tensor) -> np.ndarray:
+        return ((high - pixels if as_ink else pixels - low) / (high - low or 1)).numpy()
+
+    def size(pixels: Tensor) -> str:
+        return f"{pixels.shape[-2]} by {pixels.shape[-1]}"
+
+    weights = layers[0].convolution.weight.detach().numpy()
+    balanced = np.abs(weights.sum((1, 2, 3))) < _BALANCED * np.abs(weights).sum((1, 2, 3))
+    titled = {f"{r.name}: {len(r.maps)} of {r.convolution.out_channels} kernels": r for r in layers}
+    maps = ", ".join(f"{size(r.maps)} in {r.name}" for r in layers)
+    fields = ", ".join(f"{size(r.patches)} pixels in {r.name}" for r in layers)
+    return {
+        "kernels": (
+            _plot_kernels(weights, layers[0].name),
+            f"In {balanced.sum()} of {len(weights)} kernels the positive and negative weights nearly cancel, so they "
+            "respond to contrast, such as an edge. Any others also respond to plain brightness.",
+        ),
+        "feature_maps": (
+            _plot_feature_maps(shown(images[0]), {title: r.maps.numpy() for title, r in titled.items()}),
+            f"An image of {size(images)} becomes maps of {maps}. A map is red where its kernel's pattern is found.",
+        ),
+        "patches": (
+            _plot_patches(weights, {f"{t}, {size(r.patches)} pixels": shown(r.patches) for t, r in titled.items()}),
+            f"A kernel sees {fields}. What the patches of a column have in common is what that kernel detects.",
+        ),
+    }
+
+
+def _plot_kernels(weights: np.ndarray, layer: str) -> Figure:
     """`weights` is [kernels, channels, height, width]. Each kernel is scaled by its own largest weight."""
     shown = _signed(_displayable(weights[:_MOST_KERNELS]))
     key = "grey is zero" if shown.shape[1] == 3 else "red is positive, blue negative"
@@ -100,8 +132,7 @@ def plot_kernels(weights: np.ndarray, layer: str) -> Figure:
     return figure
 
 
-@house_style()
-def plot_feature_maps(image: np.ndarray, by_layer: dict[str, np.ndarray]) -> Figure:
+def _plot_feature_maps(image: np.ndarray, by_layer: dict[str, np.ndarray]) -> Figure:
     """Beside the image, each layer's maps [kernels, height, width]."""
     figure = new_figure(11.5, 0.4 + 1.5 * len(by_layer))
     figure.suptitle("What each kernel makes of one image; red is positive, blue negative", x=0.01, ha="left")
@@ -112,8 +143,7 @@ def plot_feature_maps(image: np.ndarray, by_layer: dict[str, np.ndarray]) -> Fig
     return figure
 
 
-@house_style()
-def plot_patches(weights: np.ndarray, by_layer: dict[str, np.ndarray]) -> Figure:
+def _plot_patches(weights: np.ndarray, by_layer: dict[str, np.ndarray]) -> Figure:
     """Each layer's patches are [rank, kernels, channels, height, width], in [0, 1]. `weights` are the first one's."""
     figure = new_figure(11.5, 1.1 + 1.8 * len(by_layer))
     figure.suptitle("The patches that excite each kernel most: a column for each kernel", x=0.01, ha="left")
