@@ -18,12 +18,51 @@ parts:
         score: factor
         of: {weights: 5 to 10}
         above: 1
+        why: >-
+          The article is at fault. A large weight also drives the sigmoid into its flat tail, where the slope falls
+          faster than the weight grows.
       - text: They do if biases hold each unit at the sigmoid's steepest point.
         score: factor
         of: {weights: 5 to 10 centred}
         above: 1
     figures:
       gradient: {table: gradient, x: layers_back, y: gradient, hue: weights, log: y, title: A chain of sigmoid units}
+
+  threshold:
+    probe: lstmlab.analysis.probes.gradient_flow.SigmoidChain
+    seeds: 1  # nothing is random
+    settings:
+      probe.centred: true  # the best case: every unit at the sigmoid's steepest point
+    vary:
+      weights:
+        all 3.5: {probe.low: 3.5, probe.high: 3.5}
+        all 4: {probe.low: 4, probe.high: 4}
+        all 4.5: {probe.low: 4.5, probe.high: 4.5}
+        "8 wide, all 0.45": {probe.low: 0.45, probe.high: 0.45, probe.width: 8}
+        "8 wide, all 1": {probe.low: 1, probe.high: 1, probe.width: 8}
+    claims:
+      - text: Weights under 4 keep the error of a logistic unit from vanishing.
+        score: factor
+        of: {weights: all 3.5}
+        not_below: 1
+        why: >-
+          The article is at fault: its sentence is the wrong way round. The slope is at most 1/4, so weights under 4
+          make sure that the error vanishes.
+      - text: From 4 on, the error can be kept.
+        score: factor
+        of: {weights: [all 4, all 4.5]}
+        not_below: 1
+      - text: In layers of n units the paths add up, so it can grow with weights under 4.
+        score: factor
+        of: {weights: "8 wide, all 1"}
+        above: 1
+      - text: There it vanishes with weights under 4 / n.
+        score: factor
+        of: {weights: "8 wide, all 0.45"}
+        below: 1
+    figures:
+      gradient:
+        {table: gradient, x: layers_back, y: gradient, hue: weights, log: y, title: Logistic units at their steepest}
 
   time:
     probe: lstmlab.analysis.probes.gradient_flow.GradientThroughTime
@@ -46,6 +85,9 @@ parts:
         score: remaining
         of: {cell: lstm}
         above: 0.01
+        why: >-
+          The article is at fault. The factor a step is not "0 or 1" but the forget gate's value, and that starts near
+          1/2. An LSTM can keep the gradient; it does not do so unasked.
       - text: It does if its forget gates start open.
         score: remaining
         of: {cell: lstm chrono}
@@ -75,6 +117,9 @@ parts:
         score: remaining
         of: {activation: tanh, radius: [1.1, 2.0]}
         above: 1000
+        why: >-
+          The article's argument leaves out the activation. Slopes of tanh are below 1, so a radius above 1 is needed
+          for an explosion but is not enough.
     figures:
       gradient:
         {table: gradient, x: lag, y: gradient, hue: radius, panels: activation, log: y,

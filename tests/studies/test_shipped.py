@@ -15,12 +15,27 @@ from lstmlab.analysis.probes.gradient_check import GradientCheck
 from lstmlab.analysis.probes.gradient_flow import GradientThroughTime, SigmoidChain, SpectralRadius
 from lstmlab.cli.main import main
 from lstmlab.data.grammars import Agreement
+from lstmlab.studies.running import study
 from lstmlab.training.settings import available
 
 MANUAL = Path(__file__).parents[2] / "docs" / "studies.md"
 
 
-@pytest.mark.parametrize(("name", "file"), available("study").items())
+def test_a_shipped_study_reaches_its_verdicts_and_fails_untrained(tmp_path):
+    trained = study("weight_conflict", seeds=1, jobs=1, out=tmp_path / "trained")
+    assert set(trained.verdicts["verdict"]) == {"holds"}
+    # The best weight on the sum of k values, one of them wanted, misses by (k - 1) / k; k runs from 5 to 8.
+    ungated = trained.results.query("task == 'keep and ignore' and gates == 'none'")["test/mse"].item()
+    assert ungated == pytest.approx(1 - 1 / 6.5, abs=0.15)
+
+    untrained = {"trainer.max_epochs": 1, "trainer.limit_train_batches": 1}
+    verdicts = study("weight_conflict", overrides=untrained, seeds=1, jobs=1, out=tmp_path / "not").verdicts
+    assert verdicts["verdict"].value_counts().to_dict() == {"does not hold": 4, "holds": 2}
+
+
+@pytest.mark.parametrize(
+    ("name", "file"), [item for item in available("study").items() if item[0] != "weight_conflict"]
+)
 def test_smoke(name, file, tmp_path):
     flags = ["--data.path", str(write_chorales(tmp_path / "chorales.mat"))] if name == "odyssey" else []
     out = tmp_path / "out"
@@ -60,6 +75,7 @@ def test_the_hand_written_gradients(equations):
 
 def test_gradient_flow_in_closed_form():
     assert scores(SigmoidChain(6, 6, centred=True))["factor"] == pytest.approx(6 / 4)
+    assert scores(SigmoidChain(1, 1, centred=True, width=8))["factor"] == pytest.approx(8 / 4)
     assert scores(GradientThroughTime("cec"))["remaining"] == pytest.approx(1)
     assert scores(SpectralRadius(0.9))["factor"] == pytest.approx(0.9, abs=0.01)
 

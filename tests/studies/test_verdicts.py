@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy.stats import ttest_ind
 
-from lstmlab.studies.form import Claim, Range, Search
+from lstmlab.studies.plan import Claim, Range, Search
 from lstmlab.studies.search import importances
 from lstmlab.studies.verdicts import judge, verdict
 

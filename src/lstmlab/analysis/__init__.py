@@ -1,1 +1,1 @@
-"""Studies, and looks inside trained networks."""
+"""Looks inside networks: `inspection` for a trained run, `probes` for studies, and the gradient by hand in `bptt`."""

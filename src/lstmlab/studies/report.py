@@ -1,19 +1,20 @@
-"""What a study leaves: results.csv, report.md with its figures, and the same in TensorBoard."""
+"""What a study leaves: results.csv, report.md with its figures, and the same as one run in TensorBoard."""
 
+import html
 import re
+from dataclasses import dataclass
 from pathlib import Path
+from textwrap import fill
 
 import pandas as pd
+from torch.utils.tensorboard import SummaryWriter
 
 from lstmlab.files import replacing, write_text
-from lstmlab.studies.charts import draw_part
+from lstmlab.studies.figures import draw_part
 from lstmlab.studies.folder import REPORT, changed_meanwhile
-from lstmlab.studies.form import Claim, Search
-from lstmlab.studies.plan import Part, Study, column
+from lstmlab.studies.plan import Claim, Part, Plan, Search, column
 from lstmlab.studies.verdicts import SIGNIFICANCE, describe, judge, select, spread, verdict
 from lstmlab.tables import write_csv
-from lstmlab.tasks.base import as_code_block
-from lstmlab.training.logger import RunLogger
 
 _METHOD = (
     "Scores are mean ± standard deviation over trials. A bound must be met by every trial. Conditions are compared by "
@@ -22,42 +23,71 @@ _METHOD = (
 )
 _SMOKE = "This is a smoke run. Its scores mean nothing, so no claim is judged."
 _SCORES_SHOWN = 4  # when neither claims nor figures name any
+_MARGIN = " " * len("does not hold  ")
+_LINE_WIDTH = 110
 
 
-def write_report(study: Study, results: list[pd.DataFrame], folder: Path) -> list[str]:
-    """Takes each part's results, and returns the lines that sum the report up."""
+@dataclass(frozen=True, repr=False)
+class Study:
+    """A finished study.
+
+    Attributes:
+        path: Its folder, which holds report.md.
+        results: A row for each trial, as in results.csv.
+        verdicts: A row for each claim: `part, claim, verdict, evidence, why`.
+        summary: What the command prints at the end.
+    """
+
+    path: Path
+    results: pd.DataFrame
+    verdicts: pd.DataFrame
+    summary: str
+
+    def __repr__(self) -> str:
+        return self.summary
+
+
+def write_report(plan: Plan, results: list[pd.DataFrame], folder: Path) -> Study:
+    """Judge the claims by each part's results, and write everything down."""
+    joined = _joined(results)
     with replacing(folder / "results.csv") as scratch:
-        write_csv(_joined(results), scratch)
-    question = study.headline and f"Under test: {_plain(study.headline)}"  # which the verdicts may refute
-    blocks, summary = [f"# {_plain(study.name)}", question, _SMOKE if study.smoke else _METHOD], []
-    if warning := changed_meanwhile(study, folder):
-        blocks.append(_plain(warning))
-        summary.append(warning)
-    board = RunLogger(folder, first_step=0)
-    try:
-        for part, table in zip(study.parts, results, strict=True):
-            kept = table[table["kept"]] if part.search else table
-            scores = _main_scores(part, table)
-            blocks += [f"## {_plain(part.name)}"] if len(results) > 1 else []
-            for claim in part.claims:
-                findings = judge(claim, [condition.labels for condition in part.conditions], kept)
-                word = "undecided" if study.smoke else verdict(findings)
-                summary.append(f"{word:13}  {claim.text}")
-                blocks += [f"**{word.capitalize()}.** {_plain(claim.text)} ({_plain(_test(claim))})"]
-                blocks += ["\n".join(f"- {_plain(finding.evidence)}" for finding in findings)]
-            for name, pixels in draw_part(part, table, kept, scores[0], folder).items():
-                board.experiment.add_image(name.removesuffix(".png"), pixels, 0, dataformats="HWC")
-                blocks.append(f"![{_plain(name.removesuffix('.png'))}](figures/{name})")
-            blocks.append(_table(part, kept, scores))
-            notes = [*(_best(part, part.search, kept, folder) if part.search else []), *_mishaps(table)]
-            blocks += map(_plain, notes)
-            summary += notes if part.claims else [*_score_lines(part, kept, scores[0]), *notes]
-        text = "\n\n".join(filter(None, blocks)) + "\n"
-        board.experiment.add_text("report", as_code_block(text), 0)
-    finally:
-        board.finalize("success")
-    write_text(folder / REPORT, text)  # last, so that it marks a finished study
-    return summary
+        write_csv(joined, scratch)
+    question = plan.headline and f"Under test: {_plain(plan.headline)}"  # which the verdicts may refute
+    warning = changed_meanwhile(plan, folder)
+    blocks = [f"# {_plain(plan.name)}", question, _SMOKE if plan.smoke else _METHOD, _plain(warning)]
+    summary, verdicts, figures = [warning], [], {}
+    for part, table in zip(plan.parts, results, strict=True):
+        kept = table[table["kept"]] if part.search else table
+        scores = _main_scores(part, table)
+        blocks += [f"## {_plain(part.name)}"] if len(results) > 1 else []
+        for claim in part.claims:
+            findings = judge(claim, [condition.labels for condition in part.conditions], kept)
+            word = "undecided" if plan.smoke else verdict(findings)
+            against = [finding.evidence for finding in findings if finding.holds is False and not plan.smoke]
+            why = claim.why if against else ""
+            verdicts.append((part.name, claim.text, word, "\n".join(finding.evidence for finding in findings), why))
+            summary += [f"{word:{len(_MARGIN)}}{claim.text}", *map(_indented, [*against, why])]
+            blocks += [f"**{word.capitalize()}.** {_plain(claim.text)} ({_plain(_test(claim))})"]
+            blocks += ["\n".join(f"- {_plain(finding.evidence)}" for finding in findings), _plain(why)]
+        drawn = draw_part(part, table, kept, scores[0], folder)
+        figures |= drawn
+        blocks += [f"![{_plain(name)}](figures/{name}.png)" for name in drawn]
+        notes = [*(_best(part, part.search, kept, folder) if part.search else []), *_mishaps(table)]
+        blocks += [_table(part, kept, scores), *map(_plain, notes)]
+        summary += notes if part.claims else [*_score_lines(part, kept, scores[0]), *notes]
+
+    with SummaryWriter(str(folder), purge_step=0) as writer:  # tags with one prefix are shown as one group
+        words = [block for block in blocks if block and not block.startswith("![")]
+        writer.add_text(f"{plan.name}/report", "\n\n".join(words), 0)
+        for name, pixels in figures.items():
+            writer.add_image(f"{plan.name}/{name}", pixels, 0, dataformats="HWC")
+    write_text(folder / REPORT, "\n\n".join(filter(None, blocks)) + "\n")  # last, so that it marks a finished study
+    judged = pd.DataFrame(verdicts, columns=["part", "claim", "verdict", "evidence", "why"])
+    return Study(folder, joined, judged, "\n".join([*filter(None, summary), f"Report: {folder / REPORT}"]))
+
+
+def _indented(text: str) -> str:
+    return fill(text, _LINE_WIDTH, initial_indent=_MARGIN, subsequent_indent=_MARGIN)
 
 
 def _joined(results: list[pd.DataFrame]) -> pd.DataFrame:
@@ -121,4 +151,4 @@ def _mishaps(results: pd.DataFrame) -> list[str]:
 
 def _plain(text: str) -> str:
     """Markdown that shows the text as it is, on one line."""
-    return re.sub(r"([\\`*\[\]<>|&]|(?<!\w)_|_(?!\w))", r"\\\1", " ".join(text.split()))
+    return re.sub(r"([\\`*\[\]|]|(?<!\w)_|_(?!\w))", r"\\\1", html.escape(" ".join(text.split()), quote=False))

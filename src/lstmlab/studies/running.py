@@ -1,106 +1,190 @@
-"""Running a study from its plan to its report."""
+"""`lstmlab.study`, and where its trials run: in this process, in joblib's workers, or on a Dask cluster.
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+torch is imported late, so that a mistake in the study's file is named at once.
+"""
+
+import gc
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from multiprocessing import forkserver
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from uuid import uuid4
 
-import pandas as pd
+from joblib import Parallel, cpu_count, delayed, parallel_config
+from joblib.externals.loky import BrokenProcessPool
+from joblib.externals.loky.backend.context import get_start_method, set_start_method
 
 from lstmlab.errors import UserError
-from lstmlab.studies.folder import REPORT, working_in
-from lstmlab.studies.plan import Part, Study, Trial
-from lstmlab.studies.record import Record, is_settled
-from lstmlab.studies.report import write_report
-from lstmlab.studies.search import best_draws, importances, rounds
-from lstmlab.studies.trial import mistake
-from lstmlab.studies.workers import Workers
+from lstmlab.imports import heavy_imports
+from lstmlab.studies.folder import Record, check_out, has_begun, is_settled, named_by, working_in
+from lstmlab.studies.plan import Plan, Trial, read_plan
+
+if TYPE_CHECKING:
+    from lstmlab.studies.report import Study
+
+_MOST_JOBS = 8  # by default: each worker holds its own data and model
+_CONNECT_SECONDS = 10  # a Dask scheduler that is up answers at once
+_START_SECONDS = 60  # its workers may still be starting
+_DIED = "Its worker process died. The usual causes are too little memory and a crash in compiled code."
 
 
-def run_study(study: Study, out: Path | None, workers: Workers) -> Path:
-    """Run the trials that the folder does not hold yet, then judge the claims."""
-    for part in study.parts:
-        _check_runnable(part)
-    with working_in(study, out) as folder:
-        print(f"{study.name}: {study.size} trials in {folder}", flush=True)
-        with _saying_how_to_continue(folder):
-            trials = _run_trials(study, folder, workers)
-            results = [_results(part, own, folder) for part, own in zip(study.parts, trials, strict=True)]
-            summary = write_report(study, results, folder)
-        print("", *summary, f"Report: {folder / REPORT}", sep="\n")
-    if all((table["status"] == "failed").all() for table in results):
-        raise UserError(f"Every trial failed. The first: {results[0]['problem'].iloc[0]}")
-    return folder
+def study(
+    name: str | Path,
+    *,
+    config: str | Sequence[str] = (),
+    overrides: dict[str, Any] | None = None,
+    seeds: int | None = None,
+    out: str | Path | None = None,
+    jobs: int | None = None,
+    dask: str | None = None,
+    verbose: bool = False,
+) -> "Study":
+    """Run a study's trials and judge its claims, as `lstmlab study` does.
+
+    Args:
+        name: A name from `lstmlab list`, or a YAML file.
+        config, overrides: As `--config`, and any setting: `{"trainer.max_epochs": 3}`.
+        seeds: How many, in place of the file's.
+        out: A new folder, or one of this study to go on in.
+        jobs: Trials at once. By default one a core, or 1 for a class of a notebook or script, which no worker sees.
+        dask: The address of a Dask scheduler whose workers are to run the trials.
+        verbose: Print each trial as it ends, and the verdicts.
+    """
+    if jobs is not None and jobs < 1:
+        raise UserError(f"--jobs must be at least 1; got {jobs}.")
+    plan = read_plan(name, [config] if isinstance(config, str) else config, overrides, seeds)
+    folder = None if out is None else Path(out)
+    check_out(plan, folder)
+    in_main = any(text.startswith("__main__.") for condition in plan.conditions for text in named_by(condition))
+    jobs = min(jobs or (1 if in_main else min(cpu_count(), _MOST_JOBS)), plan.size)
+    with warnings.catch_warnings(), _dask_workers(dask) if dask else _local_workers(jobs) as workers:
+        return _run(plan, folder, workers, (lambda line: print(line, flush=True)) if verbose else lambda _: None)
+
+
+def _run(plan: Plan, out: Path | None, workers: "_Workers", say: Callable[[str], None]) -> "Study":
+    with heavy_imports():
+        from lstmlab.studies.report import write_report
+        from lstmlab.studies.trials import check_runnable, left_as_found, run_trials
+
+    with left_as_found():
+        for part in plan.parts:
+            check_runnable(part)
+    with left_as_found(), working_in(plan, out, say) as folder:
+        say(f"{plan.name}: {plan.size} trials in {folder}")
+        try:
+            finished = write_report(plan, run_trials(plan, folder, workers.run, say), folder)
+        except UserError as error:
+            advice = f"The trials so far are kept: to go on, run it again with --out {folder}."
+            raise UserError(f"{error} {advice}") from error
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt(f"The trials so far are kept in {folder}, and the same command goes on.") from None
+    say(f"\n{finished.summary}")
+    if (finished.results["status"] == "failed").all():
+        raise UserError(f"Every trial failed. The first: {finished.results['problem'].iloc[0]}")
+    return finished
+
+
+@dataclass(frozen=True)
+class _Workers:
+    """Runs trials through joblib, and survives the death of a worker."""
+
+    jobs: int
+    death: type[Exception]  # what joblib raises when a worker dies
+
+    def run(self, trials: list[Trial], root: Path, announce: Callable[[Trial], None]) -> None:
+        """Announce each trial once it has a record in the study's folder."""
+        waiting = {trial.folder: trial for trial in trials}
+        while waiting:
+            try:
+                self._spread(list(waiting.values()), root, lambda trial: announce(waiting.pop(trial.folder)))
+            except self.death:
+                # A death takes the other running trials with it. One by one, they show which is to blame.
+                suspects = [trial for trial in waiting.values() if has_begun(root / trial.folder)]
+                if not suspects:
+                    raise UserError("The workers die before they begin a trial. Try --jobs 1 to see why.") from None
+                for trial in suspects:
+                    self._run_alone(trial, root)
+                    announce(waiting.pop(trial.folder))
+
+    def _run_alone(self, trial: Trial, root: Path) -> None:
+        try:
+            self._spread([trial], root, lambda _: None)
+        except self.death:
+            if not is_settled(root / trial.folder):
+                Record("failed", error=_DIED).write(root / trial.folder)
+
+    def _spread(self, trials: list[Trial], root: Path, announce: Callable[[Trial], None]) -> None:
+        from lstmlab.studies.trials import run_trial
+
+        parallel = Parallel(self.jobs, return_as="generator_unordered", batch_size=1)
+        calls = (delayed(run_trial)(trial, root.absolute(), Path.cwd()) for trial in trials)
+        with warnings.catch_warnings(), closing(parallel(calls)) as finished:
+            warnings.filterwarnings("ignore", ".*adjusting the input task")  # joblib's advice on being interrupted
+            for trial in finished:
+                announce(trial)
 
 
 @contextmanager
-def _saying_how_to_continue(folder: Path) -> Iterator[None]:
+def forked_workers() -> Iterator[None]:
+    """Within this, workers on Linux are forks of one server, which imports torch once for them all.
+
+    The server never computes, so no fork inherits a thread pool or a CUDA context. It is for the command alone: a
+    fork imports the main module again, which would rerun a user's script.
+    """
+    set_start_method("forkserver" if sys.platform == "linux" else "spawn", force=True)
     try:
         yield
-    except UserError as error:
-        raise UserError(f"{error} The trials so far are kept: to go on, run it again with --out {folder}.") from error
-    except KeyboardInterrupt:
-        raise KeyboardInterrupt(f"The trials so far are kept in {folder}, and the same command goes on.") from None
+    finally:
+        set_start_method(None, force=True)
 
 
-def _check_runnable(part: Part) -> None:
-    """A mistake that spoils every condition ends the study before it has a folder. One that spoils some is recorded."""
-    errors: list[UserError] = []
-    for trial in next(rounds(part, lambda _: {}))[:: len(part.seeds)]:
-        error = mistake(trial)
-        if error is None:
-            return
-        if isinstance(error.__cause__, OSError) and errors and error.args == errors[0].args:
-            break  # the same download fails again, and each try may take a while
-        errors.append(error)
-    raise errors[0]
+@contextmanager
+def _local_workers(jobs: int) -> Iterator[_Workers]:
+    if jobs > 1 and get_start_method() == "forkserver":  # begun now, so that it imports while this process does
+        forkserver.set_forkserver_preload(["lstmlab.studies.trials"])
+        handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # for the server to inherit
+        forkserver.ensure_running()
+        signal.signal(signal.SIGINT, handler)
+    # joblib reuses workers whose arguments are equal, and those would still hold a user's module from before an edit.
+    with parallel_config("loky", initializer=_follow_parent, initargs=(uuid4(),)):
+        yield _Workers(jobs, BrokenProcessPool)
 
 
-def _run_trials(study: Study, folder: Path, workers: Workers) -> list[list[Trial]]:
-    """The trials of each part. All parts' rounds run together, so that no worker waits for the end of a part."""
-    plans = [rounds(part, lambda trial: _record(trial, folder).scores) for part in study.parts]
-    trials: list[list[Trial]] = [[] for _ in plans]
-    count = 0
+def _follow_parent(_: object) -> None:
+    """Leave Ctrl-C to the parent, and end when it does: a killed study's workers would go on with their queue."""
+    gc.freeze()  # a collection would write to, and so copy, the pages that forked workers share
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    parent: Any = multiprocessing.parent_process()
 
-    def announce(trial: Trial) -> None:
-        nonlocal count
-        count, record = count + 1, _record(trial, folder)
-        outcome = f"failed: {record.error}" if record.status == "failed" else record.status
-        name = "/".join(trial.folder.parts[1:])
-        print(f"[{count}/{study.size}] {name}  {record.seconds:.1f} s  {outcome}", flush=True)
+    def watch() -> None:
+        parent.join()
+        os._exit(1)
 
-    while any(lots := [next(plan, []) for plan in plans]):
-        for done, lot in zip(trials, lots, strict=True):
-            done += lot
-        waiting = [trial for lot in lots for trial in lot if not is_settled(folder / trial.folder)]
-        if earlier := sum(map(len, lots)) - len(waiting):
-            count += earlier
-            print(f"[{count}/{study.size}] {earlier} done earlier", flush=True)
-        workers.run(waiting, folder, announce)
-    return trials
+    if parent.sentinel is not None:  # loky's own way of starting a worker gives it none
+        threading.Thread(target=watch, daemon=True).start()
 
 
-def _record(trial: Trial, folder: Path) -> Record:
-    record = Record.read(folder / trial.folder)
-    if record is None:
-        raise UserError(f"A worker's results did not arrive in {folder}. Give --out a folder that all workers share.")
-    return record
-
-
-def _results(part: Part, trials: list[Trial], folder: Path) -> pd.DataFrame:
-    """A row for each trial."""
-    records = [_record(trial, folder) for trial in trials]
-    names = pd.DataFrame([{"part": part.name, **trial.labels, "seed": trial.seed} for trial in trials], dtype=object)
-    table = names.assign(
-        status=[record.status for record in records],
-        diverged=[{"finished": 0.0, "diverged": 1.0}.get(record.status) for record in records],
-        seconds=[round(record.seconds, 2) for record in records],
-        folder=[trial.folder.as_posix() for trial in trials],
-        problem=[record.error for record in records],
-    )
-    scores = pd.DataFrame([record.scores for record in records])
-    table = table.join(scores.rename(columns={name: f"measured/{name}" for name in table}))
-    if part.search:
-        table["kept"] = best_draws(part, part.search, table)
-        for name, share in importances(part.search, table).items():
-            table[f"importance/{name}"] = share
-    return table
+@contextmanager
+def _dask_workers(address: str) -> Iterator[_Workers]:
+    try:
+        from distributed import Client, KilledWorker
+    except ImportError as error:
+        raise UserError("--dask needs Dask: in lstmlab's folder, run pip install '.[dask]'.") from error
+    with ExitStack() as stack:
+        try:
+            client = stack.enter_context(Client(address, timeout=_CONNECT_SECONDS))
+            client.wait_for_workers(1, timeout=_START_SECONDS)
+        except (OSError, ValueError) as error:
+            raise UserError(f"No Dask scheduler with workers answers at {address}: {error}") from error
+        if not all(client.run(os.path.isdir, str(Path.cwd())).values()):
+            raise UserError(f"Some Dask workers cannot see {Path.cwd()}. Run the study from a folder that all share.")
+        stack.enter_context(parallel_config("dask"))
+        yield _Workers(-1, KilledWorker)

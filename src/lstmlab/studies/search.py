@@ -11,20 +11,19 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.importance import FanovaImportanceEvaluator
 
 from lstmlab.errors import unknown
-from lstmlab.studies.form import Label, Range, Search
-from lstmlab.studies.plan import Part, Trial, column, digest
+from lstmlab.studies.plan import Label, Part, Range, Search, Trial, column, digest
 
-_ROUND = 4  # TPE's draws between looks at the scores. Fixed, so that they do not depend on the number of workers.
+_DRAWS_AT_ONCE = 4  # by TPE, between looks at the scores: fixed, so that they do not depend on the number of workers
 
 
-def rounds(part: Part, scores_of: Callable[[Trial], dict[str, float]]) -> Iterator[list[Trial]]:
-    """The part's trials, in lots that can run at once. Each lot must have run before the next is asked for."""
+def batches(part: Part, scores_of: Callable[[Trial], dict[str, float]]) -> Iterator[list[Trial]]:
+    """The part's trials, in batches that can run at once. Each must have run before the next is asked for."""
     search = part.search
     if search is None:
         yield [trial for condition in part.conditions for trial in condition.repeated(part.seeds)]
         return
     searchers = [(condition, _searcher(search, digest(condition.labels))) for condition in part.conditions]
-    size = _ROUND if search.method == "tpe" else search.trials
+    size = _DRAWS_AT_ONCE if search.method == "tpe" else search.trials
     for start in range(0, search.trials, size):
         lot = []
         for condition, searcher in searchers:
@@ -81,11 +80,15 @@ def _costs(search: Search, results: pd.DataFrame) -> pd.Series:
 
 
 def _searcher(search: Search, key: str) -> optuna.Study:
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
     seed = int(key, 16) % 2**32
-    if search.method == "random":
-        return optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
-    return optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=2 * _ROUND))
+    sampler: optuna.samplers.BaseSampler = optuna.samplers.RandomSampler(seed)
+    if search.method == "tpe":
+        sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=2 * _DRAWS_AT_ONCE)
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)  # or it announces each study that it creates
+    searcher = optuna.create_study(sampler=sampler)
+    optuna.logging.set_verbosity(verbosity)
+    return searcher
 
 
 def _distributions(search: Search) -> dict[str, BaseDistribution]:

@@ -8,15 +8,17 @@ import pandas as pd
 from scipy.stats import ttest_ind_from_stats
 
 from lstmlab.errors import UserError, unknown
-from lstmlab.studies.form import Claim, Labels, Selector
+from lstmlab.studies.plan import Claim, Labels, Selector
 
-SIGNIFICANCE = 0.05
+SIGNIFICANCE = 0.05  # the customary level
 _COUNTS = 1e9  # whole numbers below this, such as parameter counts, are written out
 _BOUNDS = {"below": operator.lt, "above": operator.gt, "not_below": operator.ge, "not_above": operator.le}
 
 
 @dataclass(frozen=True)
 class Finding:
+    """What the trials of one condition say about a claim."""
+
     holds: bool | None  # None if the trials cannot tell
     evidence: str
 

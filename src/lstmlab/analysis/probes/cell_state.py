@@ -1,20 +1,22 @@
 """What the cell state of a trained `SequenceNetwork` does on the test split."""
 
 from dataclasses import dataclass
-from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
+from matplotlib.figure import Figure
 from torch import Tensor
 
 from lstmlab.analysis.probes import Probe
 from lstmlab.data.grammars import NOUNS, VERBS
 from lstmlab.errors import UserError
+from lstmlab.figures import MODEL, TRUTH, house_style, new_figure
 from lstmlab.networks.sequence import SequenceNetwork
-from lstmlab.plots.sequences import plot_carriers
 from lstmlab.tasks.base import Report
 from lstmlab.training.loading import Run
 
+_STREAMS = 32  # enough for a smooth mean; every state of every step is held in memory
 _EXAMPLE = "the {} near the dog that the children find , {} old . the {} behind the books ,"
 
 
@@ -23,8 +25,8 @@ class StateGrowth(Probe):
 
     @torch.no_grad()
     def measure(self, run: Run) -> Report:
-        net, (x, _, trained, _) = _subject(run)
-        x = x[:32, : int(trained.sum(1).min())]  # no padding
+        net, (x, _, loss_mask, _) = _network_and_batch(run)
+        x = x[:_STREAMS, : int(loss_mask.sum(1).min())]  # no padding
         sizes = net.recurrent.inspect(net.encode(x))["c"].abs().amax((0, 3)).mean(0)
         scores = {"state/last": float(sizes[-1]), "state/growth": float(sizes[-1] / sizes[len(sizes) // 10])}
         return Report(scores, tables={"state": pd.DataFrame({"step": range(len(sizes)), "largest_state": sizes})})
@@ -42,9 +44,9 @@ class NumberUnits(Probe):
 
     @torch.no_grad()
     def measure(self, run: Run) -> Report:
-        net, (x, y, _, asked) = _subject(run)
+        net, (x, y, _, accuracy_mask) = _network_and_batch(run)
         words = run.facts["inputs"]
-        _, (known, _, present, _) = _subject(run, "val")
+        _, (known, _, present, _) = _network_and_batch(run, "val")
         values = {name: value[0] for name, value in net.recurrent.inspect(net.encode(known)).items()}
         is_subject, in_clause, plural = _parse(known, present, words)
         fit = torch.corrcoef(torch.cat([plural[in_clause][None].float(), values["c"][in_clause].T]))[0, 1:].abs()
@@ -53,7 +55,7 @@ class NumberUnits(Probe):
         means = tuple(values[name].mean((0, 1)) for name in net.recurrent.cell.states)
 
         def accuracy(silenced: Tensor) -> float:
-            return float((_answers_without(net, x, silenced, means) == y)[asked].float().mean())
+            return float((_answers_without(net, x, silenced, means) == y)[accuracy_mask].float().mean())
 
         best = int(ranked[0])
         # From one verb to the next subject the old number is of no more use, and may be dropped at any word.
@@ -68,15 +70,15 @@ class NumberUnits(Probe):
         return Report(scores, figures={"units": self._figure(net, words, carriers)})
 
     @staticmethod
-    def _figure(net: SequenceNetwork, words: list[str], units: Tensor) -> Any:
+    def _figure(net: SequenceNetwork, words: list[str], units: Tensor) -> Figure:
         sentences = [_EXAMPLE.format(NOUNS[0][n], VERBS[n], NOUNS[1][1 - n]).split() for n in (0, 1)]
         x = torch.tensor([[words.index(word) for word in sentence] for sentence in sentences])
         values = net.recurrent.inspect(net.encode(x))
         state, forget = (values[name][0][..., units].numpy() for name in "cf")
-        return plot_carriers(sentences, units.tolist(), state, forget)
+        return _plot_units(sentences, units.tolist(), state, forget)
 
 
-def _subject(run: Run, split: str = "test") -> tuple[SequenceNetwork, tuple[Tensor, ...]]:
+def _network_and_batch(run: Run, split: str = "test") -> tuple[SequenceNetwork, tuple[Tensor, ...]]:
     net = getattr(getattr(run, "model", None), "net", None)
     if not isinstance(net, SequenceNetwork) or "c" not in net.recurrent.cell.states:
         raise UserError("This probe needs an experiment that trains a SequenceNetwork whose cell has a state c.")
@@ -116,3 +118,21 @@ def _answers_without(net: SequenceNetwork, x: Tensor, units: Tensor, means: tupl
         state = tuple(torch.where(silenced, mean, part) for mean, part in zip(means, free, strict=True))
         outputs.append(state[0][-1])
     return net.head(torch.stack(outputs, 1)).argmax(2)
+
+
+@house_style()
+def _plot_units(sentences: list[list[str]], units: list[int], state: np.ndarray, forget: np.ndarray) -> Figure:
+    """Some units over two sentences of equal length. `state` and `forget` are [sentences, words, units]."""
+    figure = new_figure(8, 1.3 + 1.1 * (len(units) + 1))
+    *rows, last = figure.subplots(len(units) + 1, sharex=True)
+    for number, (sentence, colour) in enumerate(zip(sentences, (TRUTH, MODEL), strict=True)):
+        style = {"color": colour, "marker": "o", "markersize": 3}
+        for place, axes in enumerate(rows):
+            axes.plot(state[number, :, place], **style)
+            axes.set_ylabel(f"state of\nunit {units[place]}")
+        last.plot(forget[number, :, 0], label=f"{' '.join(sentence[:2])} ...", **style)
+    last.set(ylabel=f"forget gate\nof unit {units[0]}", ylim=(-0.05, 1.05))
+    labels = [" / ".join(dict.fromkeys(words)) for words in zip(*sentences, strict=True)]
+    last.set_xticks(range(len(labels)), labels, rotation=45, horizontalalignment="right", rotation_mode="anchor")
+    figure.legend(loc="outside upper right", ncols=2)
+    return figure

@@ -8,9 +8,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from lstmlab.analysis.curves import read_curves
 from lstmlab.analysis.inspection.recurrent import gradient_by_lag
-from lstmlab.analysis.probes import Probe
+from lstmlab.analysis.probes import Probe, read_curves
 from lstmlab.cells import RNN, Cell
 from lstmlab.nn.recurrent import Recurrent
 from lstmlab.tasks.base import Report
@@ -21,7 +20,7 @@ _SEQUENCES, _INPUTS = 16, 4
 
 @dataclass(frozen=True)
 class SigmoidChain(Probe):
-    """One sigmoid unit a layer, with weights drawn between `low` and `high`.
+    """The gradient through `depth` layers of `width` sigmoid units, with weights drawn between `low` and `high`.
 
     Args:
         centred: Give each unit the bias that holds it at the sigmoid's steepest point. Otherwise biases are 0.
@@ -31,19 +30,20 @@ class SigmoidChain(Probe):
     high: float = 1.0
     centred: bool = False
     depth: int = 20
+    width: int = 1
 
     def measure(self, run: Run) -> Report:
-        weights = torch.empty(self.depth, dtype=torch.float64).uniform_(self.low, self.high)
-        outputs = [torch.tensor(0.5, dtype=torch.float64, requires_grad=True)]
+        weights = torch.empty(self.depth, self.width, self.width, dtype=torch.float64).uniform_(self.low, self.high)
+        outputs = [torch.full([self.width], 0.5, dtype=torch.float64, requires_grad=True)]
         for weight in weights:
-            outputs.append(torch.sigmoid(weight * outputs[-1] - (weight / 2 if self.centred else 0)))
-        sizes = torch.stack(torch.autograd.grad(outputs[-1], outputs)).abs().flip(0)
+            outputs.append(torch.sigmoid(weight @ (outputs[-1] - (0.5 if self.centred else 0))))
+        sizes = torch.stack(torch.autograd.grad(outputs[-1].sum(), outputs)).abs().mean(1).flip(0)
         return _report(sizes, "layers_back")
 
 
 @dataclass(frozen=True)
 class GradientThroughTime(Probe):
-    """A freshly initialised layer, reading noise."""
+    """The gradient back through `lag` steps of a freshly initialised layer that reads noise."""
 
     cell: str | Cell = "rnn"
     hidden_size: int = 32
@@ -56,7 +56,7 @@ class GradientThroughTime(Probe):
 
 @dataclass(frozen=True)
 class SpectralRadius(Probe):
-    """An RNN whose recurrent matrix is scaled so that its largest eigenvalue has the size `radius`."""
+    """The gradient through time in an RNN whose recurrent matrix is scaled so that its spectral radius is `radius`."""
 
     radius: float = 1.0
     activation: Literal["tanh", "sigmoid", "relu", "linear"] = "linear"
@@ -74,7 +74,7 @@ class GradientPeak(Probe):
     """The largest gradient that a run logged in training, before clipping, as a multiple of the median one."""
 
     def measure(self, run: Run) -> Report:
-        norms = read_curves(run.path, ["train/gradient_norm"])["train/gradient_norm"]
+        norms = read_curves(run.path)["train/gradient_norm"]
         return Report(scores={"gradient/peak": norms.max() / norms.median()})
 
 

@@ -1,6 +1,7 @@
-"""Figures of a table of trials."""
+"""A study's figures: what each shows is gathered from the results and the trials' folders, and drawn."""
 
 import math
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,33 +9,102 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
+from PIL import Image
 
-from lstmlab.figures import BASELINE, MODEL, TRUTH, house_style, make_logarithmic, new_figure
+from lstmlab.errors import UserError, unknown
+from lstmlab.figures import BASELINE, MODEL, TRUTH, house_style, make_logarithmic, new_figure, save_figure
+from lstmlab.files import replacing
+from lstmlab.studies.folder import CURVES
+from lstmlab.studies.plan import Chart, Part, Range, column, file_name
+from lstmlab.studies.verdicts import select
 
 _COLOURS = (TRUTH, MODEL, "#1f77b4", "#2a9d62", "#9467bd", "#d4a017", "#17becf", "#e377c2", "#8c564b", BASELINE)
 _FEW = 12  # up to so many places on the x axis, each trial is a dot and each place has a tick
-_PANELS_ACROSS = 4
+_PANELS_ACROSS = 4  # more would be too narrow for their tick labels
+
+
+def draw_part(part: Part, results: pd.DataFrame, kept: pd.DataFrame, score: str, folder: Path) -> dict[str, np.ndarray]:
+    """Save the figures, and return their pixels by name. A part that lists none gets one of `score`."""
+    if not (kept["status"] == "finished").any():
+        return {}
+    drawn: dict[str, Figure | Path | None] = {
+        name: _draw(chart, select(kept, chart.of), folder)
+        for name, chart in (part.charts or _default_chart(part, score)).items()
+    }
+    if search := part.search:
+        logs = {column(key): isinstance(values, Range) and values.log for key, values in search.space.items()}
+        drawn["search"] = _plot_search(results.dropna(subset=search.score), logs, search.score)
+    pixels = {}
+    for name, figure in drawn.items():
+        path = folder / "figures" / f"{file_name(part.name)}_{file_name(name)}.png"
+        if isinstance(figure, Figure):
+            pixels[path.stem] = save_figure(figure, path)
+        elif figure:
+            with replacing(path) as scratch, Image.open(figure) as picture:
+                scratch.write_bytes(figure.read_bytes())
+                pixels[path.stem] = np.asarray(picture)
+    return pixels
+
+
+def _default_chart(part: Part, score: str) -> dict[str, Chart]:
+    if part.search and not part.axes:
+        return {}
+    roles: dict[str, Any] = dict(zip(("x", "hue", "panels"), list(part.axes) or ["seed"], strict=False))
+    return {"scores": Chart(score, **roles)}
+
+
+def _draw(chart: Chart, rows: pd.DataFrame, folder: Path) -> Figure | Path | None:
+    if chart.table != "tensorboard":  # the curves of a run that diverged are worth seeing
+        rows = rows[rows["status"] == "finished"]
+    if (rows["status"] == "failed").all():
+        return None
+    if chart.picture:
+        return _existing(folder / rows["folder"].iloc[0] / "figures", chart.picture, ".png")
+    if chart.table:
+        rows = rows[rows["status"] != "failed"]
+        tables = {index: _table(chart, folder / name) for index, name in rows["folder"].items()}
+        points = pd.concat(tables).droplevel(1)
+        rows = points.join(rows.drop(columns=points.columns, errors="ignore")).reset_index(drop=True)
+    for name in (chart.x, *chart.ys, chart.hue, chart.panels):
+        if name and name not in rows:
+            raise unknown("column to draw", name, rows.columns)
+    y, hue = chart.ys[0], chart.hue
+    if len(chart.ys) > 1:
+        y, hue = "value", "column"
+        rows = rows.melt([name for name in rows if name not in (*chart.ys, y, hue)], chart.ys, hue, y)
+    if not pd.api.types.is_numeric_dtype(rows[y].infer_objects()):
+        raise UserError(f"A figure's `y` must be a number, and {y!r} is not. Make it `x` or `hue`.")
+    return _plot_comparison(rows, chart, y, hue)
+
+
+def _table(chart: Chart, trial: Path) -> pd.DataFrame:
+    if chart.table != "tensorboard":
+        return pd.read_csv(_existing(trial, str(chart.table), ".csv"))
+    curves = pd.read_csv(trial / CURVES) if (trial / CURVES).exists() else pd.DataFrame(columns=["step"])
+    for name in chart.ys:
+        if len(curves) and name not in curves:
+            raise unknown("TensorBoard curve", name, curves.columns[1:])
+    return curves.reindex(columns=["step", *chart.ys]).dropna(how="all", subset=chart.ys)
+
+
+def _existing(folder: Path, name: str, suffix: str) -> Path:
+    names = [file.stem for file in folder.glob(f"*{suffix}")]
+    if name not in names:
+        raise unknown(f"{suffix} file of a trial", name, names)
+    return folder / f"{name}{suffix}"
 
 
 @house_style()
-def plot_comparison(
-    rows: pd.DataFrame,
-    x: str,
-    y: str,
-    hue: str | None,
-    panels: str | None,
-    log: str,
-    marks: dict[str, float],
-    title: str,
-) -> Figure:
+def _plot_comparison(rows: pd.DataFrame, chart: Chart, y: str, hue: str | None) -> Figure:
     """The median of y at each x, with the trials as dots or, along a curve, their range as a band."""
+    x, panels, log, marks = chart.x, chart.panels, chart.log, chart.marks
     rows = rows.assign(**{y: rows[y].astype(float).replace([np.inf, -np.inf], np.nan)})
     if "y" in log:
         rows[y] = rows[y].where(rows[y] > 0)
     hues, groups = list(_groups(rows, hue)), _groups(rows, panels)
     places = list(rows[x].unique())
     named = not _is_numeric(rows[x])
-    figure, grid = _panels(len(groups), title)
+    figure, grid = _panels(len(groups), chart.title)
     for axes, (panel, own) in zip(grid, groups.items(), strict=True):
         for name, line in _groups(own, hue).items():
             number = hues.index(name)
@@ -67,7 +137,7 @@ def plot_comparison(
 
 
 @house_style()
-def plot_search(rows: pd.DataFrame, logs: dict[str, bool], score: str) -> Figure:
+def _plot_search(rows: pd.DataFrame, logs: dict[str, bool], score: str) -> Figure:
     """The score against each drawn setting, given with whether its scale is logarithmic."""
     figure, grid = _panels(len(logs), "Every draw, with those kept in colour")
     for axes, (name, log) in zip(grid, logs.items(), strict=True):

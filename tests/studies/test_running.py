@@ -2,18 +2,25 @@
 
 import json
 import os
+import random
 import signal
+import subprocess
 import sys
 import time
+import warnings
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import processes
 import pytest
+import torch
 import yaml
+from tensorboard.backend.event_processing.event_multiplexer import EventMultiplexer
 
 from lstmlab.cli.main import main
-from lstmlab.studies.reading import read_study
+from lstmlab.studies import running
+from lstmlab.studies.plan import read_plan
 from lstmlab.training.settings import flatten
 
 PROBES = """
@@ -85,17 +92,48 @@ def test_a_trial_is_the_run_that_train_gives():
     assert main(["train", f"out/{table['folder'][3]}/config.yaml", "--out", "again"]) == 0
     assert json.loads(Path("again/metrics.json").read_text())["test/loss"] == pytest.approx(table["test/loss"][3])
     assert "| lstm | 2 | 5380 |" in Path("out/report.md").read_text()
-    assert Path("out/figures/mine_scores.png").exists() and list(Path("out").glob("events.*"))
+    assert Path("out/figures/mine_scores.png").exists()
+
+    board = EventMultiplexer().AddRunsFromDirectory("out").Reload().Runs()  # the study is one run, in one group
+    assert list(board) == ["."] and board["."]["images"] == ["mine/mine_scores"]
+    curves = pd.read_csv(Path("out", table["folder"][3], "curves.csv"))
+    assert curves["val/loss"].min() == pytest.approx(table["val/loss"][3])
 
 
-def test_verdicts_follow_the_numbers_and_text_stays_text():
+def test_verdicts_follow_the_numbers_and_text_stays_text(capsys):
     claims = [
-        {"text": "Three is <b>best</b>.", "score": "val/loss", "of": {"x": 3}, "below": {"x": 1}},
-        {"text": "One is good.", "score": "val/loss", "of": {"x": 1}, "below": 1},
+        {"text": "Three is <b>best</b>.", "score": "val/loss", "of": {"x": 3}, "below": {"x": 1}, "why": "Luck."},
+        {"text": "One is good.", "score": "val/loss", "of": {"x": 1}, "below": 1, "why": "It is far off."},
     ]
     assert study(BOWL | {"claims": claims}) == 0
     report = Path("out/report.md").read_text()
-    assert r"**Holds.** Three is \<b\>best\</b\>." in report and "**Does not hold.** One is good." in report
+    assert "**Holds.** Three is &lt;b&gt;best&lt;/b&gt;." in report and "**Does not hold.** One is good." in report
+    for text in (report, capsys.readouterr().out):
+        assert "It is far off." in text and "0 of 2 trials meet the bound" in text and "Luck." not in text
+
+
+def test_from_python_it_returns_the_verdicts_and_leaves_the_process_as_it_was(capsys):
+    def state():
+        generators = random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
+        return generators, list(sys.path), torch.get_num_threads(), list(warnings.filters), Path.cwd()
+
+    claim = {"text": "Low.", "score": "test/loss", "below": 0.0}
+    file, before = write(TRAINED | {"probe": "own_probes.Bowl", "claims": [claim]}), state()
+    finished = running.study(file, overrides={"trainer.max_epochs": 1}, seeds=1, jobs=1, out="out")
+    assert state() == before and capsys.readouterr().out == ""
+    assert finished.verdicts[["claim", "verdict"]].values.tolist() == [["Low.", "does not hold"]]
+    assert finished.results["test/loss"].tolist() == pytest.approx(results(finished.path)["test/loss"].tolist())
+
+
+def test_a_script_with_no_main_guard_runs_once_and_its_own_class_is_found():
+    script = f"""{PROBES}
+from lstmlab.studies import running
+print(len(running.study({write(BOWL)!r}, jobs=2).results))
+print(*running.study({write(BOWL | {"probe": "__main__.Bowl"}, "own")!r}).results["status"].unique())
+"""
+    Path("script.py").write_text(script)
+    ended = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, check=False)
+    assert (ended.stdout.split(), ended.stderr) == (["4", "finished"], "")
 
 
 def test_a_failed_trial_loses_no_others_and_is_tried_again():
@@ -151,7 +189,7 @@ def test_a_killed_study_continues_where_it_stopped():
 
 def test_null_and_lists_can_be_varied():
     vary = {"trainer.gradient_clip_val": [None, 1], "model.net.widths": [[64, 32]]}
-    first, second = read_study(write({"experiment": "cnn_digits", "vary": vary})).conditions
+    first, second = read_plan(write({"experiment": "cnn_digits", "vary": vary})).conditions
     assert first.labels == {"gradient_clip_val": "none", "widths": "64-32"}
     assert first.experiment["trainer"]["gradient_clip_val"] is None
     assert flatten(second.experiment)["model.net.widths"] == [64, 32]
@@ -204,7 +242,7 @@ def test_ctrl_c_ends_in_one_message(in_training, monkeypatch, capsys, recwarn):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(signal, "signal", lambda *_: None)  # Lightning would ignore Ctrl-C from here on
-    target = "tasks.sequence_prediction.SequencePrediction.loss" if in_training else "analysis.studies.running._record"
+    target = "tasks.sequence_prediction.SequencePrediction.loss" if in_training else "studies.trials._record"
     monkeypatch.setattr(f"lstmlab.{target}", interrupt)
     assert (study(TRAINED) if in_training else study(BOWL, "--jobs", "2")) == 130
     [message] = capsys.readouterr().err.strip().splitlines()
