@@ -6,6 +6,8 @@ import pytest
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+if "cuda" not in os.environ.get("LSTMLAB_TEST_DEVICES", ""):  # the tests expect a CPU's results; see `make gpu-check`
+    os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -10,27 +10,35 @@ if TYPE_CHECKING:  # for editors and type checkers, which do not follow `__getat
     from lstmlab.cli.forecast import forecast
     from lstmlab.errors import UserError
     from lstmlab.nn.recurrent import Recurrent
+    from lstmlab.studies.running import study
     from lstmlab.tables import read_table
-    from lstmlab.training.loading import load
+    from lstmlab.training.api import compare, train
+    from lstmlab.training.loading import Run, load
 
 # Imported on first use: torch and Lightning take seconds, which `lstmlab --help` must not pay.
 _HOMES = {
     "Cell": "lstmlab.cells",
     "Recurrent": "lstmlab.nn.recurrent",
+    "Run": "lstmlab.training.loading",
     "UserError": "lstmlab.errors",
+    "compare": "lstmlab.training.api",
     "forecast": "lstmlab.cli.forecast",
     "load": "lstmlab.training.loading",
     "read_table": "lstmlab.tables",
+    "study": "lstmlab.studies.running",
+    "train": "lstmlab.training.api",
 }
-__all__ = ["Cell", "Recurrent", "UserError", "forecast", "load", "read_table"]
+__all__ = ["Cell", "Recurrent", "Run", "UserError", "compare", "forecast", "load", "read_table", "study", "train"]
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'lstmlab' has no attribute {name!r}")
     with heavy_imports():
-        return getattr(import_module(_HOMES[name]), name)
+        if name == "nn":
+            return import_module("lstmlab.nn")
+        if name in _HOMES:
+            return getattr(import_module(_HOMES[name]), name)
+    raise AttributeError(f"module 'lstmlab' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "nn"]

@@ -16,6 +16,7 @@ def replacing(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".partial-{path.name}")
     try:
+        scratch.unlink(missing_ok=True)  # it may be a link that someone left there
         yield scratch
         with scratch.open("rb+") as file:
             os.fsync(file.fileno())

@@ -1,19 +1,30 @@
-"""Making the heavy imports cheaper: each search of their objects for garbage takes a quarter of a second."""
+"""Makes importing torch and Lightning cheaper, and keeps it from changing the caller's program."""
 
 import gc
+import sys
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from importlib import import_module
+from importlib.util import find_spec, module_from_spec
+from typing import Any
 
 _owns_process = False
+# What Lightning takes from torchmetrics, and the module that defines it.
+_TORCHMETRICS_CORE = {"__version__": "__about__", "Metric": "metric", "MetricCollection": "collections"}
 
 
 @contextmanager
 def heavy_imports() -> Iterator[None]:
-    """Import torch and Lightning within this."""
+    """Import large libraries within this: the garbage collector, a quarter of a second a pass, is held off.
+
+    A caller's warning filters do not gain those that the libraries add as they are imported.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:
-        yield
+        with nullcontext() if _owns_process else warnings.catch_warnings():
+            yield
     finally:
         if _owns_process:
             gc.freeze()
@@ -22,9 +33,30 @@ def heavy_imports() -> Iterator[None]:
 
 
 def own_process() -> None:
-    """From now on, whatever is alive after a heavy import is never searched again.
+    """Allow the shortcuts that suit a program of lstmlab's own, and not a library inside someone else's.
 
-    Not for use as a library, where that would also keep the caller's objects from being collected.
+    Whatever is alive after a heavy import is never searched for garbage again, and torchmetrics loads on demand.
     """
     global _owns_process
     _owns_process = True
+    if "torchmetrics" not in sys.modules:
+        _import_torchmetrics_on_demand()
+
+
+def _import_torchmetrics_on_demand() -> None:
+    """Lightning imports torchmetrics, whose `__init__` imports every metric, torchvision and scipy.signal.
+
+    That `__init__` now runs when something first asks the package for a name beyond its core.
+    """
+    spec: Any = find_spec("torchmetrics")
+    package = sys.modules["torchmetrics"] = module_from_spec(spec)
+
+    def attribute(name: str) -> Any:
+        if name in _TORCHMETRICS_CORE:
+            import_module("torchmetrics.utilities")  # first, as `__init__` has it: it and `metric` import each other
+            return getattr(import_module(f"torchmetrics.{_TORCHMETRICS_CORE[name]}"), name)
+        del vars(package)["__getattr__"]
+        spec.loader.exec_module(package)
+        return getattr(package, name)
+
+    vars(package)["__getattr__"] = attribute

@@ -40,7 +40,7 @@ def test_objects_among_the_hyperparameters_do_not_spoil_the_checkpoint(command):
         {"class_path": "stranger.Net"},
         "stranger.Net",
         '{"class_path": "stranger.Net"}',
-        {"class_path": "lstmlab.training.building.ArgumentParser"},
+        {"class_path": "lstmlab.training.building.partial"},
         {
             "class_path": "lstmlab.networks.sequence_classifier.SequenceClassifier",
             "init_args": {"cell": "stranger.Net"},

@@ -123,7 +123,7 @@ def test_scores_on_other_data_are_not_compared(command):
     command(f"resume run --trainer.max_epochs 9 --data.batch_size 7 {still} --model.label_smoothing 0.9")
     assert checkpoint("run", "best")["epoch"] < 8
     rows.assign(mass=rows["mass"].to_numpy()[::-1]).to_csv("rows.csv", index=False)  # it can only do worse on these
-    command("resume run --trainer.max_epochs 10")
+    command("resume run --trainer.max_epochs 10 --new-data")
     assert checkpoint("run", "best")["epoch"] == 9
 
 

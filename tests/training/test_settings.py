@@ -67,7 +67,6 @@ def test_the_working_folder_wins_over_shipped_experiments(command):
         ("list --data.window 3", ["--data.window"]),
         (f"{SMOKE} --trainer.max_epoch 3", ["'max_epochs'"]),
         (f"{SMOKE} --trainer.max_epochs many", ["trainer.max_epochs", "whole number"]),
-        (f"{SMOKE} --trainer.max_epochs 0", ["trainer.max_epochs", "above 0"]),
         (f"{SMOKE} --trainer.accumulate_grad_batches 0", ["accumulate_grad_batches"]),
         (f"{SMOKE} --trainer.accelerator abacus", ["abacus", "cpu"]),
         (f"{SMOKE} --trainer.fast_dev_run true", ["smoke"]),

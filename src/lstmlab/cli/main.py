@@ -1,6 +1,6 @@
 """The entry point. Every other module here is a command: a docstring, `add_arguments(parser)` and `run(args)`.
 
-A command imports torch inside `run`, after its quick checks, so that help and mistyped names answer at once.
+Nothing imports torch before a command's quick checks have passed, so that help and mistyped names answer at once.
 """
 
 import argparse
@@ -64,16 +64,20 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         if argv[0] not in names:
             raise unknown("command", argv[0], names)
         names = argv[:1]
+    argv, overrides = _take_overrides(argv or ["--help"])
     parser = _Parser(prog="lstmlab", description="Run, understand and use LSTMs.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name in names:
         module = import_module(f"lstmlab.cli.{name}")
         summary = str(module.__doc__).splitlines()[0]
-        command = commands.add_parser(name, help=summary.replace("%", "%%"), description=summary, allow_abbrev=False)
+        command = commands.add_parser(
+            name, help=summary.replace("%", "%%"), description=summary, allow_abbrev=False, conflict_handler="resolve"
+        )
         module.add_arguments(command)
+        if command.get_default("overrides") is not None:
+            command.set_defaults(overrides=overrides)
         command.set_defaults(run=module.run, parser=command)
 
-    argv, overrides = _take_overrides(argv or ["--help"])
     args, stray = parser.parse_known_args(argv)
     if stray or (overrides and "overrides" not in args):
         word = stray[0] if stray else f"--{next(iter(overrides))}"
@@ -83,7 +87,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
 
 
 def _take_overrides(argv: list[str]) -> tuple[list[str], dict[str, Any]]:
-    """Part the `--section.name VALUE` flags, which no parser can know ahead, from the rest."""
+    """Separate the `--section.name VALUE` flags, which no parser can know ahead, from the rest."""
     rest, overrides = [], {}
     words = iter(argv)
     for word in words:

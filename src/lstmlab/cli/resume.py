@@ -4,19 +4,14 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from lstmlab.cli import options
-from lstmlab.imports import heavy_imports
-from lstmlab.training.folder import RunFolder
+from lstmlab.training.loading import Run
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    options.add_stored_run(parser)
-    options.add_settings(parser)
+    options.add_rerun(parser)
     parser.add_argument("--out", type=Path, metavar="COPY", help="continue in a copy, and leave RUN as it is")
 
 
 def run(args: Namespace) -> None:
-    folder = RunFolder.open(args.folder)
-    with heavy_imports():
-        from lstmlab.training.training import resume
-
-    resume(folder, args.config, args.overrides, args.out, args.trust)
+    stored = Run(args.folder, args.trust)
+    stored.resume(args.overrides, config=args.config, out=args.out, new_data=args.new_data, verbose=True)

@@ -3,18 +3,12 @@
 from argparse import ArgumentParser, Namespace
 
 from lstmlab.cli import options
-from lstmlab.imports import heavy_imports
-from lstmlab.training.folder import RunFolder
+from lstmlab.training.loading import Run
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    options.add_stored_run(parser)
-    options.add_settings(parser)
+    options.add_rerun(parser)
 
 
 def run(args: Namespace) -> None:
-    folder = RunFolder.open(args.folder)
-    with heavy_imports():
-        from lstmlab.training.training import test
-
-    test(folder, args.config, args.overrides, args.trust)
+    Run(args.folder, args.trust).test(args.overrides, config=args.config, new_data=args.new_data, verbose=True)

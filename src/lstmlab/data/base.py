@@ -1,14 +1,21 @@
 """The base of every datamodule: whole batches gathered from tensors, with no per-sample work."""
 
+import hashlib
+import io
 from collections.abc import Iterator
+from dataclasses import is_dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
 from torch import Tensor
+from torch.utils.data import Dataset
 
 from lstmlab.errors import UserError
+
+_SHARE_OF_GPU = 0.25  # of its free memory, for one split: three of them still leave room to train
 
 
 class Samples:
@@ -21,11 +28,16 @@ class Samples:
         raise NotImplementedError
 
     def place(self, device: torch.device) -> None:
-        """Keep the tensors among the attributes on a GPU, if they take under a quarter of its free memory."""
+        """Move the tensors among the attributes to a device, if it has room for them."""
         tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
-        size = sum(tensor.nbytes for tensor in tensors.values() if tensor.device != device)
-        if device.type == "cuda" and size < torch.cuda.mem_get_info(device)[0] / 4:
+        if has_room(device, sum(tensor.nbytes for tensor in tensors.values() if tensor.device != device)):
             vars(self).update({name: tensor.to(device) for name, tensor in tensors.items()})
+
+
+def has_room(device: torch.device, size: int) -> bool:
+    if device.type == "cuda":
+        return size < torch.cuda.mem_get_info(device)[0] * _SHARE_OF_GPU
+    return device.type == "cpu"
 
 
 class Rows(Samples):
@@ -61,7 +73,7 @@ class Splits(NamedTuple):
 
 
 class Batches:
-    """Stands in for a DataLoader. `size` is the global batch size: each of `ranks` processes takes its part."""
+    """Takes the place of a DataLoader. `size` is the global batch size: each of `ranks` processes takes its part."""
 
     def __init__(self, samples: Samples, size: int, seed: int | None = None, rank: int = 0, ranks: int = 1) -> None:
         self.samples, self.seed, self.rank, self.ranks = samples, seed, rank, ranks
@@ -85,7 +97,7 @@ class Batches:
         for start, end in pairwise(self.bounds):
             batch = order[start:end]
             mine = batch[self.rank :: self.ranks]
-            yield self.samples[mine if len(mine) else batch[:1]]  # every rank must step; `weight` voids the stand-in
+            yield self.samples[mine if len(mine) else batch[:1]]  # every rank must step; `weight` voids the filler
 
     def weight(self, batch_index: int) -> float:
         """The factor on this rank's mean loss that makes the mean over ranks the mean over the whole batch."""
@@ -131,6 +143,11 @@ class DataModule(LightningDataModule):
             for samples in self.splits:
                 samples.place(self.trainer.strategy.root_device)
 
+    def teardown(self, stage: str) -> None:
+        """Between stages the data is on the CPU, as the model is, so a task's `finalize` and `report` can use both."""
+        for samples in getattr(self, "splits", ()):
+            samples.place(torch.device("cpu"))
+
     def train_dataloader(self) -> Batches:
         rank, ranks = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
         return Batches(self.splits.train, self.batch_size, self.order_seed if self.shuffle else None, rank, ranks)
@@ -141,3 +158,42 @@ class DataModule(LightningDataModule):
 
     def test_dataloader(self) -> Batches:
         return Batches(self.splits.test, self.batch_size)
+
+    def predict_dataloader(self) -> Batches:
+        return self.test_dataloader()
+
+
+def fingerprints(data: LightningDataModule | None) -> dict[str, str]:
+    """A hash of each split, by which a run notices that its data has changed.
+
+    It covers the tensors, arrays, tables and lists that the samples hold. Any other datamodule gets one hash, of the
+    tensors, arrays, tables and Datasets among its attributes.
+    """
+    if isinstance(data, DataModule) and hasattr(data, "splits"):
+        parts = data.splits._asdict()
+    else:
+        attributes = vars(data).values() if data else ()
+        held = [value for value in attributes if isinstance(value, Dataset) or hasattr(value, "shape")]
+        parts = {"all": held} if held else {}
+    return {name: hashlib.sha256(b"".join(sorted(_hashes(part, set())))).hexdigest() for name, part in parts.items()}
+
+
+def _hashes(value: Any, seen: set[int]) -> Iterator[bytes]:
+    """Single numbers are left out: they are settings, such as a batch size, and change no sample."""
+    if isinstance(value, Tensor) and value.layout == torch.strided:
+        yield hashlib.sha256(value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data).digest()
+    elif isinstance(value, np.ndarray) and not isinstance(value, np.memmap):
+        yield hashlib.sha256(repr(value.tolist()).encode() if value.dtype.hasobject else value.tobytes()).digest()
+    elif hasattr(value, "to_numpy"):
+        yield from _hashes(value.to_numpy(), seen)
+    elif isinstance(value, io.BufferedRandom):  # samples that were decoded into a scratch file
+        value.seek(0)
+        yield hashlib.file_digest(value, "sha256").digest()
+    elif isinstance(value, list | tuple) and all(isinstance(item, int | float | str) for item in value):
+        yield hashlib.sha256(repr(list(value)).encode()).digest()
+    elif id(value) not in seen:
+        seen.add(id(value))
+        is_container = isinstance(value, Samples | Dataset) or is_dataclass(value)
+        inner = getattr(value, "__dict__", {}) if is_container else value
+        for item in inner.values() if isinstance(inner, dict) else inner if isinstance(inner, list | tuple) else ():
+            yield from _hashes(item, seen)

@@ -16,8 +16,7 @@ from typing import Any, Literal, TypeVar, get_type_hints
 
 from lstmlab.errors import UserError, unknown
 from lstmlab.training.building import Builder, construct
-from lstmlab.training.direction import Mode, best_at
-from lstmlab.training.settings import Settings, compose, find, flatten, headline, layered, read_yaml
+from lstmlab.training.settings import Mode, Settings, best_at, compose, find, flatten, headline, layered, read_yaml
 
 T = TypeVar("T")
 Label = bool | int | float | str  # one value of something varied

@@ -24,12 +24,12 @@ from lstmlab.studies.folder import CURVES, RECORD, Record, is_settled
 from lstmlab.studies.plan import Part, Plan, Trial
 from lstmlab.studies.search import batches, best_draws, importances
 from lstmlab.training.building import Builder
+from lstmlab.training.callbacks import Diverged
 from lstmlab.training.evaluation import save_report
 from lstmlab.training.experiment import Experiment
 from lstmlab.training.folder import RunFolder
 from lstmlab.training.loading import load
 from lstmlab.training.logger import RunLogger
-from lstmlab.training.selection import Diverged
 from lstmlab.training.training import resume, train
 
 # Has workers call `run_trial` on each trial in a study's folder, and passes each to the function once it has a record.

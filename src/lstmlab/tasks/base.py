@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from textwrap import indent
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from pytorch_lightning import LightningModule
 from torch import Tensor, nn
 
+from lstmlab.errors import UserError
 from lstmlab.tasks.optimization import Optimization
 
 if TYPE_CHECKING:
@@ -63,11 +65,34 @@ def as_code_block(text: str) -> str:
 class Task(LightningModule):
     """Subclasses write `loss`, and as much of `outputs`, `scores`, `report` and `predict` as they need."""
 
+    log_network = True  # whether TensorBoard gets the network's graph and histograms of its weights
+
     def __init__(self, net: nn.Module, optimization: Optimization | None = None) -> None:
         super().__init__()
         self.net = net
         self.optimization = optimization or Optimization()
         self._collected: list[Outputs] = []
+
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls,
+        checkpoint_path: Any,
+        map_location: Any = None,
+        *,
+        strict: bool | None = None,
+        trust: bool = False,
+        **arguments: Any,
+    ) -> Self:
+        """As in Lightning, but a run's checkpoint needs no arguments. `trust` is that of `lstmlab.load`."""
+        from lstmlab.training.checkpoints import restore
+
+        if "lstmlab" not in torch.load(checkpoint_path, "cpu", weights_only=True):  # from a Trainer of the user's own
+            return super().load_from_checkpoint(checkpoint_path, map_location, strict=strict, **arguments)
+        arguments.pop("weights_only", None)  # always
+        model = restore(Path(checkpoint_path), trust, arguments, strict).model
+        if not isinstance(model, cls):
+            raise UserError(f"{checkpoint_path} holds a {type(model).__name__}, which is no {cls.__name__}.")
+        return model.to(map_location) if isinstance(map_location, str | torch.device) else model
 
     def loss(self, batch: Any) -> Tensor:
         """The mean loss of a training batch."""
@@ -121,6 +146,10 @@ class Task(LightningModule):
 
     def test_step(self, batch: Any, batch_idx: int) -> None:
         self.validation_step(batch, batch_idx)
+
+    def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Any:
+        """The network's output for a batch as the datamodule gives it, or for a tensor of inputs alone."""
+        return self(batch if isinstance(batch, Tensor) else batch[0])
 
     def on_validation_epoch_end(self) -> None:
         self._log_scores("val")

@@ -1,6 +1,7 @@
 """What a run shows in the terminal."""
 
 import logging
+import re
 import threading
 import warnings
 from collections.abc import Iterator
@@ -17,14 +18,20 @@ from rich.text import Text
 
 from lstmlab.training.logger import Curves
 
-_SCORES_SHOWN = 2
+_SCORES_SHOWN = 2  # on an epoch's line, which must fit beside the bar
+_LIGHTNINGS_CORE = re.compile(r"lightning\w*.(trainer|loops|accelerators|strategies|plugins|utilities)\b")
 
 
 @contextmanager
 def without_chatter() -> Iterator[None]:
-    """Silence Lightning's banners and tips. Its real warnings still show."""
-    loggers = {logger: logger.level for logger in map(logging.getLogger, ("pytorch_lightning", "lightning_fabric"))}
+    """Silence Lightning's banners and tips. Its warnings still show, as does what callbacks and profilers say."""
+    names = [
+        name for name in logging.root.manager.loggerDict if name.startswith(("pytorch_lightning", "lightning_fabric"))
+    ]
     report = threading.excepthook
+
+    def is_worth_showing(record: logging.LogRecord) -> bool:
+        return record.levelno > logging.INFO or not _LIGHTNINGS_CORE.search(record.pathname)
 
     def report_once(failure: threading.ExceptHookArgs) -> None:
         # TensorBoard's writer raises its failure, such as a full disk, again in the main thread.
@@ -35,14 +42,14 @@ def without_chatter() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", category=PossibleUserWarning)
         warnings.filterwarnings("ignore", message=".*LeafSpec.*")  # Lightning's own use of a deprecated torch name
-        for logger in loggers:
-            logger.setLevel(logging.WARNING)
+        for name in names:
+            logging.getLogger(name).addFilter(is_worth_showing)
         try:
             yield
         finally:
             threading.excepthook = report
-            for logger, level in loggers.items():
-                logger.setLevel(level)
+            for name in names:
+                logging.getLogger(name).removeFilter(is_worth_showing)
 
 
 class Progress(Callback):
@@ -50,7 +57,7 @@ class Progress(Callback):
 
     def __init__(self, curves: Curves) -> None:
         self.curves = curves
-        self.console = Console()
+        self.console = Console(force_jupyter=False)
         label = progress.TextColumn("{task.description}", markup=False)
         columns = progress.BarColumn(20), progress.TaskProgressColumn(), progress.TimeElapsedColumn(), label
         self.bar = progress.Progress(*columns, console=self.console, refresh_per_second=4)
@@ -95,7 +102,7 @@ def print_result(metrics: dict[str, float], verdict: str, folder: Path) -> None:
     table = Table("", *(Column(Text(score), justify="right") for score in columns), box=None, pad_edge=False)
     for row, scores in shown.items():
         table.add_row(Text(row), *(f"{scores[score]:.5g}" if score in scores else "" for score in columns))
-    console = Console()
+    console = Console(force_jupyter=False)
     console.width = max(console.width, console.measure(table, options=console.options.update_width(400)).maximum)
     console.print("", table, "")
     print(*([verdict] if verdict else []), f"Run: {folder}", sep="\n")

@@ -1,31 +1,34 @@
-"""The run folder: claiming one, and the files in it."""
+"""The run folder: claiming one, the files in it, and whether it is the user's own."""
 
+import hashlib
 import json
 import math
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import Self
 
 import yaml
 from filelock import FileLock, Timeout
+from platformdirs import user_state_path
 
 from lstmlab.errors import UserError
 from lstmlab.files import replacing, write_text
 from lstmlab.migrations import upgrade_settings
-from lstmlab.training.settings import Settings, portable, read_yaml
+from lstmlab.training.settings import Settings, check_sections, portable, read_yaml
 
 FORMAT = 2  # of run folders and checkpoints
+_LOCK = ".lock"
 
 
 def check_format(found: object, path: Path) -> None:
     if found is None:
         raise UserError(f"{path} is cut short, or is not from an lstmlab run: it has no format number.")
-    if found not in range(1, FORMAT + 1):
+    if not (isinstance(found, int) and 0 < found <= FORMAT):
         raise UserError(
             f"{path} has format {found!r}, and this lstmlab reads formats up to {FORMAT}. "
             "If a newer lstmlab wrote it, upgrade."
@@ -57,6 +60,8 @@ def new_version(parent: Path) -> Path:
 
 @dataclass(frozen=True)
 class RunFolder:
+    """The files of one run."""
+
     path: Path
 
     @classmethod
@@ -79,8 +84,10 @@ class RunFolder:
 
     def copy_to(self, out: Path) -> Self:
         check_unused(out)
+        self.check_contained()
         with self.locked() if os.access(self.path, os.W_OK) else nullcontext():
-            for file in [entry for entry in self.path.rglob("*") if entry.is_file()]:
+            # Windows lets no one read a file that is locked.
+            for file in [entry for entry in self.path.rglob("*") if entry.is_file() and entry.name != _LOCK]:
                 with replacing(out / file.relative_to(self.path)) as scratch:
                     shutil.copyfile(file, scratch)  # without its permissions: a read-only run's copy must be writable
         return type(self)(out)
@@ -88,12 +95,47 @@ class RunFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keep other lstmlab processes from writing here. The lock ends with the process, however that ends."""
+        self.check_contained()
         try:
-            lock = FileLock(self.path / ".lock", blocking=False).acquire()
+            lock = FileLock(self.path / _LOCK, blocking=False).acquire()
         except Timeout:
             raise UserError(f"Another process is working in {self.path}. Wait for it, or stop it.") from None
         with lock:
             yield
+
+    def wait(self) -> None:
+        """Return once the process that holds the lock has let it go."""
+        if (self.path / _LOCK).exists():
+            with FileLock(self.path / _LOCK):
+                pass
+
+    def check_contained(self) -> None:
+        """Refuse a folder in which writing a file would change something outside it."""
+        root = os.path.realpath(self.path)
+        for entry in chain(self.path.glob("*"), self.figures.glob("*"), self.best.parent.glob("*")):
+            is_special = entry.exists() and not (entry.is_file() or entry.is_dir())
+            if is_special or not Path(os.path.realpath(entry)).is_relative_to(root):
+                raise UserError(
+                    f"{entry} is a link that leads out of its run folder, or is no ordinary file, and lstmlab writes "
+                    "nothing outside a run. Remove it, or put a copy of its target in its place."
+                )
+
+    def mark_own(self, settings: Settings) -> None:
+        """Record that this user trained this run, in this place, with these classes, so that it needs no `--trust`.
+
+        The record is kept in the user's state folder, where the sender of a run cannot forge it.
+        """
+        with suppress(OSError):  # without the record, the user is asked for --trust
+            record = self._record(settings)
+            record.parent.mkdir(parents=True, exist_ok=True)
+            record.touch()
+
+    def is_own(self, settings: Settings) -> bool:
+        return self._record(settings).exists()
+
+    def _record(self, settings: Settings) -> Path:
+        identity = repr([self.path.resolve(), *(settings.get(name) for name in ("code", "model", "data", "trainer"))])
+        return user_state_path("lstmlab") / "own-runs" / hashlib.sha256(identity.encode()).hexdigest()
 
     @property
     def config(self) -> Path:
@@ -108,7 +150,7 @@ class RunFolder:
         return self.path / "checkpoints" / "last.ckpt"
 
     @property
-    def leader(self) -> Path:
+    def best_so_far(self) -> Path:
         """Where training keeps its best epoch so far. A finished run keeps `best` until a resumed one finishes too."""
         challenger = self.best.with_name("challenger.ckpt")
         return challenger if challenger.exists() or self.metrics.exists() else self.best
@@ -124,19 +166,21 @@ class RunFolder:
     def read_settings(self) -> Settings:
         settings = read_yaml(self.config)
         check_format(settings.get("format"), self.config)
+        check_sections(settings)
         return upgrade_settings(settings)
 
-    def write_settings(self, settings: Settings) -> None:
+    def write_settings(self, settings: Settings, note: str = "") -> None:
         stored = portable(settings, self.path) | {"format": FORMAT}
-        write_text(self.config, yaml.safe_dump(stored, sort_keys=False, allow_unicode=True))
+        comment = f"# {''.join(filter(str.isprintable, note))}\n" if note else ""
+        write_text(self.config, yaml.safe_dump(stored, sort_keys=False, allow_unicode=True) + comment)
 
     def read_metrics(self) -> dict[str, float]:
         """Empty until the run has been tested."""
         try:
-            stored = json.loads(self.metrics.read_bytes()) if self.metrics.exists() else {}
-        except ValueError as error:
+            stored = json.loads(self.metrics.read_bytes()) if self.metrics.is_file() else {}
+            return {name: math.nan if value is None else value + 0 for name, value in stored.items()}
+        except (ValueError, TypeError, AttributeError, RecursionError) as error:
             raise UserError(f"{self.metrics} is damaged. `lstmlab test` writes it again.") from error
-        return {name: math.nan if value is None else value for name, value in stored.items()}
 
     def write_metrics(self, metrics: dict[str, float]) -> None:
         stored = {name: value if math.isfinite(value) else None for name, value in metrics.items()}  # JSON has no NaN

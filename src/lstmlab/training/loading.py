@@ -1,65 +1,167 @@
-"""A trained run, ready to use."""
+"""A stored run, and all that can be done with it. Its methods import torch only once the quick checks have passed."""
 
 import inspect
-from dataclasses import dataclass, fields
+from collections.abc import Sequence
+from dataclasses import fields
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
-import torch
-from pytorch_lightning import LightningDataModule, LightningModule
-
-from lstmlab.data.base import DataModule
 from lstmlab.errors import UserError
-from lstmlab.tables.reading import Reading, amended
-from lstmlab.training.building import Builder
-from lstmlab.training.checkpoints import load_weights, read_checkpoint
-from lstmlab.training.experiment import read_data
-from lstmlab.training.folder import RunFolder
-from lstmlab.training.settings import Settings
-from lstmlab.training.stream import Stream
-from lstmlab.training.trust import is_own
+from lstmlab.imports import heavy_imports
+from lstmlab.training.folder import RunFolder, check_unused
+from lstmlab.training.settings import Settings, listed
+
+if TYPE_CHECKING:
+    from pytorch_lightning import LightningDataModule, LightningModule
+
+    from lstmlab.data.stream import Stream
+    from lstmlab.tasks.base import Report
+    from lstmlab.training.checkpoints import Restored
+
+Configs = str | Path | Sequence[str | Path]
 
 
-@dataclass(frozen=True, repr=False)
 class Run:
-    path: Path  # the run folder
-    model: LightningModule  # on the CPU, in evaluation mode
-    settings: Settings
-    facts: dict[str, Any]  # what the model knows of its data: sizes, names, scaling
-    data_class: type | None
-    trusted: bool  # whether the classes that it names from outside lstmlab may be imported
+    """A run folder, or one checkpoint file. The model is read when it is first needed; `load` reads it at once.
+
+    Args:
+        trust: Build the classes, other than lstmlab's models, data and cells, that someone else's run names.
+    """
+
+    def __init__(self, path: str | Path, trust: bool = False) -> None:
+        path, self.trust = Path(path), trust
+        self._is_file = path.is_file()
+        self.checkpoint = (path if self._is_file else RunFolder.open(path).best).absolute()
+        self.path = self.checkpoint.parent.parent if self._is_file else path  # the run folder
 
     def __repr__(self) -> str:
-        return f"Run({str(self.path)!r}, {type(self.model).__name__})"
+        return f"Run({str(self.checkpoint if self._is_file else self.path)!r})"
+
+    @cached_property
+    def _restored(self) -> "Restored":
+        with heavy_imports():
+            from lstmlab.training.checkpoints import restore
+
+        restored = restore(self.checkpoint, self.trust)
+        restored.model.eval()
+        return restored
+
+    @property
+    def model(self) -> "LightningModule":
+        """On the CPU, in evaluation mode."""
+        return self._restored.model
+
+    @property
+    def settings(self) -> Settings:
+        return self._restored.settings
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What the model knows of its data: sizes, names, scaling."""
+        return self._restored.builder.facts
 
     @property
     def metrics(self) -> dict[str, float]:
-        return RunFolder(self.path).read_metrics()
+        """The scores in metrics.json; empty until the run has finished."""
+        return RunFolder(self.checkpoint.parent.parent).read_metrics()
 
     def predict(self, source: Any, **options: Any) -> Any:
-        """The model's answer for new data, with no refit. What goes in and comes out depends on the task."""
-        predict = getattr(self.model, "predict", None)
+        """The model's answer for new data, with no refit. What goes in and comes out depends on the task.
+
+        Args:
+            options: Those of the task's `predict`, such as `horizon` or `temperature`, and those that say how to read
+                a table, such as `missing` or `future`.
+        """
+        predict, facts = getattr(self.model, "predict", None), self.facts
         if predict is None:
             raise UserError(f"{type(self.model).__name__} has no `predict(source)` method; add one to predict with it.")
-        facts = self.facts
-        if "reading" in facts:
-            reading = {field.name: options.pop(field.name) for field in fields(Reading) if field.name in options}
-            facts = facts | {"reading": amended(facts["reading"], reading)}
-        if refused := options and set(options) - set(inspect.signature(predict).parameters):
-            raise UserError(f"A {type(self.model).__name__} run takes no {' or '.join(sorted(refused))}. Leave it out.")
-        if self.data_class and issubclass(self.data_class, DataModule):
-            source = self.data_class.read(source, facts)
-        with torch.no_grad():
-            return predict(source, **options)
+        if options:
+            named = inspect.signature(predict).parameters
+            reading = {name: options.pop(name) for name in _reading_options(facts) if name in options.keys() - named}
+            takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in named.values())
+            if (refused := sorted(options.keys() - named)) and not takes_any:
+                raise UserError(f"A {type(self.model).__name__} run takes no {' or '.join(refused)}. Leave it out.")
+            if reading:
+                from lstmlab.tables.reading import amended
 
-    def stream(self) -> Stream:
+                facts = facts | {"reading": amended(facts["reading"], reading)}
+        with self._restored.in_use():
+            return predict(self._restored.read(source, facts), **options)
+
+    def stream(self) -> "Stream":
         """A new live sequence, for a sequence classifier."""
-        return Stream(getattr(self.model, "net", None), self.facts)
+        net = getattr(self.model, "net", None)
+        with heavy_imports():
+            from lstmlab.data.stream import Stream
 
-    def data(self) -> LightningDataModule:
-        """The data that the run was trained on, read again."""
-        data, _ = read_data(Builder(self.trusted, self.settings.get("code", [])), self.settings["data"])
-        return data
+        return Stream(net, self.facts)
+
+    def data(self) -> "LightningDataModule":
+        """The data that the run was trained on, read again and split as it was."""
+        restored = self._restored
+        with heavy_imports():
+            from lstmlab.training.experiment import read_data_again
+
+        return read_data_again(restored.settings, restored.builder.trusted)
+
+    def resume(
+        self,
+        overrides: Settings | None = None,
+        *,
+        config: Configs = (),
+        out: str | Path | None = None,
+        new_data: bool = False,
+        verbose: bool = False,
+    ) -> Self:
+        """Go on from the last finished epoch, and return this run, or the copy that was continued at `out`.
+
+        Args:
+            overrides, config: As for `lstmlab.train`.
+            new_data: Go on although the data is not that of the run.
+        """
+        folder, copy = RunFolder.open(self.path), None if out is None else Path(out)
+        check_unused(copy)
+        with heavy_imports():
+            from lstmlab.training.training import resume
+
+        resume(folder, listed(config), overrides, copy, self.trust, verbose, new_data)
+        if copy:
+            return type(self)(copy, self.trust)
+        vars(self).pop("_restored", None)
+        return self
+
+    def test(
+        self, overrides: Settings | None = None, *, config: Configs = (), new_data: bool = False, verbose: bool = False
+    ) -> dict[str, float]:
+        """Score the best checkpoint again, rewrite the run's report, and return its metrics. Arguments as `resume`."""
+        folder = RunFolder.open(self.path)
+        with heavy_imports():
+            from lstmlab.training.training import test
+
+        test(folder, listed(config), overrides, self.trust, verbose, new_data)
+        return self.metrics
+
+    def inspect(self) -> "Report":
+        """Look inside the network. The figures and the text are saved in the run folder, and returned."""
+        RunFolder.open(self.path).check_contained()
+        with heavy_imports():
+            from lstmlab.analysis.inspection import inspect
+
+        with self._restored.in_use(gradients=True):
+            return inspect(self)
+
+    def export(self, output: str | Path | None = None) -> Path:
+        """Write the model as an ONNX file, by default in the run folder or beside a lone checkpoint, and return it."""
+        if output is None and self._is_file:
+            output = self.checkpoint.with_suffix(".onnx")
+        elif output is None:
+            RunFolder(self.path).check_contained()
+        with heavy_imports():
+            from lstmlab.training.export import export
+
+        with self._restored.in_use():
+            return export(self, output)
 
 
 def load(run: str | Path, trust: bool = False) -> Run:
@@ -67,17 +169,18 @@ def load(run: str | Path, trust: bool = False) -> Run:
 
     Args:
         run: The folder or the file.
-        trust: Import the classes from outside lstmlab that someone else's run names.
+        trust: Build the classes, other than lstmlab's models, data and cells, that someone else's run names.
     """
-    path = Path(run)
-    file = path if path.is_file() else RunFolder.open(path).best
-    folder = file.absolute().parent.parent if path.is_file() else path
-    checkpoint = read_checkpoint(file)
-    settings, facts = checkpoint["lstmlab"]["settings"], checkpoint["lstmlab"]["facts"]
-    builder = Builder(trust or is_own(folder, settings), settings.get("code", []), facts)
-    with torch.random.fork_rng(devices=[]):  # initial weights must not use up the caller's random numbers
-        model, _ = builder.build(settings["model"], LightningModule, "model")
-    load_weights(model, checkpoint)
-    data = settings.get("data")
-    data_class = builder.locate(data["class_path"], LightningDataModule, "data") if data else None
-    return Run(folder, model.eval(), settings, facts, data_class, builder.trusted)
+    opened = Run(run, trust)
+    _ = opened.model
+    return opened
+
+
+def _reading_options(facts: dict[str, Any]) -> list[str]:
+    """The options with which a run's kind of table can be read."""
+    if "reading" not in facts:
+        return []
+    from lstmlab.tables import Reading, SeriesReading
+
+    kind = SeriesReading if "target" in facts["reading"] else Reading
+    return list(dict.fromkeys([*(field.name for field in fields(kind)), *facts["reading"]]))

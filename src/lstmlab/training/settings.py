@@ -1,10 +1,12 @@
 """Settings as plain data: finding the YAML files, and laying them and the flags over one another."""
 
 import os
+import re
 from collections.abc import Sequence
 from copy import deepcopy
+from datetime import date
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import yaml
 
@@ -13,10 +15,26 @@ from lstmlab.errors import UserError, unknown
 from lstmlab.migrations import upgrade_experiment
 
 Settings = dict[str, Any]
+Mode = Literal["min", "max"]
 
-SECTIONS = ("name", "seed", "model", "data", "trainer", "selection", "code", "format")
+# What each section may be. The values inside one are checked as its objects are built.
+SECTIONS: dict[str, Any] = {
+    "name": str | int | float,
+    "seed": str | int,
+    "model": str | dict,
+    "data": str | dict | None,
+    "trainer": dict,
+    "selection": dict | None,
+    "code": list,
+    "format": int,
+}
+_BEST_AT: dict[Mode, set[str]] = {
+    "min": {"loss", "error", "mse", "rmse", "mae", "mase", "nll", "bits", "nats", "perplexity"},
+    "max": {"accuracy", "acc", "perfect", "f1", "auc", "auroc", "precision", "recall", "r2"},
+}
 _KINDS = {"experiment": "experiments", "config": "configs", "study": "experiments/studies"}
 _RUN = "$RUN/"
+_MOST_VALUES = 1_000_000  # far more than any written settings hold
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the YAML folders inside the package; a checkout has them at its root.
 _SHIPPED = _PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parents[1]
@@ -51,11 +69,29 @@ def read_yaml(path: Path) -> Settings:
     try:
         with path.open("rb") as file:
             content = yaml.safe_load(file)
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, ValueError, RecursionError) as error:  # a ValueError is an impossible date
         raise UserError(f"{path} is not valid YAML: {error}") from error
     if not isinstance(content, dict):
         raise UserError(f"{path} should hold settings, as lines of `name: value`.")
+    check_size(content, path)
     return anchored(content, path.parent)
+
+
+def check_size(settings: Settings, source: Path) -> None:
+    """Refuse settings that contain themselves, or that repeat an alias until they would fill the memory."""
+    values: list[Any] = [settings]
+    for value in values:
+        values += value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+        if len(values) > _MOST_VALUES:
+            raise UserError(f"{source} is damaged: its settings repeat without end.")
+
+
+def check_sections(settings: Settings) -> None:
+    for section, value in settings.items():
+        if section not in SECTIONS:
+            raise unknown("setting", section, SECTIONS)
+        if not isinstance(value, SECTIONS[section]) or (section == "code" and {*map(type, value)} - {str}):
+            raise UserError(f"The settings are damaged or mistyped: `{section}` cannot be {value!r}.")
 
 
 def portable(settings: Settings, run: Path) -> Settings:
@@ -93,18 +129,51 @@ def layered(settings: Settings, configs: Sequence[str | Path] = (), overrides: S
     for config in configs:
         settings = _merge(settings, read_yaml(find("config", config)))
     for key, value in (overrides or {}).items():
+        value = _plain(value, key)
         for part in reversed([part for part in key.split(".") if part != "init_args"]):
             value = {part: value}
         settings = _merge(settings, value)
-    for section in settings:
-        if section not in SECTIONS:
-            raise unknown("setting", section, SECTIONS)
+    check_sections(settings)
     _check_cell(flatten(settings))
     return settings
 
 
+def listed(configs: str | Path | Sequence[str | Path]) -> list[str | Path]:
+    """One config or several, as a list."""
+    return [configs] if isinstance(configs, str | Path) else list(configs)
+
+
+def _plain(value: Any, key: str) -> Any:
+    """A value given in Python, as a YAML file would hold it."""
+    if isinstance(value, dict):
+        return {name: _plain(item, key) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item, key) for item in value]
+    if isinstance(value, type):
+        return f"{value.__module__}.{value.__name__}"
+    if isinstance(value, Path):
+        return str(value)
+    if hasattr(value, "tolist"):  # numpy's numbers and arrays
+        return value.tolist()
+    if not isinstance(value, str | int | float | date | None):
+        raise UserError(
+            f"A run stores its settings, so `{key}` cannot take the object {value!r}. Give its class, or "
+            '{"class_path": ..., "init_args": {...}}.'
+        )
+    return value
+
+
+def best_at(score: str, setting: str) -> Mode:
+    """Whether a score is best at its lowest or highest, by its name. Where that leaves it open, `setting` must say."""
+    words = set(re.findall("[a-z0-9]+", score.lower()))
+    modes = [mode for mode, names in _BEST_AT.items() if words & names]
+    if len(modes) != 1:
+        raise UserError(f"Is a low or a high {score!r} better? Set `{setting}` to min or max.")
+    return modes[0]
+
+
 def _check_cell(flat: Settings) -> None:
-    """The commonest slip, caught here because building the network must first import torch."""
+    """The commonest mistake, caught here because building the network must first import torch."""
     cell, is_ours = flat.get("model.net.cell"), str(flat.get("model.net")).startswith("lstmlab.")
     if is_ours and isinstance(cell, str) and "." not in cell and cell not in CELLS:
         raise unknown("cell", cell, CELLS)
@@ -131,6 +200,8 @@ def flatten(settings: Settings, prefix: str = "") -> Settings:
 
 
 def _merge(old: Any, new: Any) -> Any:
+    if is_class_path(old) and isinstance(new, dict) and not is_object(new):
+        old = {"class_path": old}  # a class that was named alone now gets arguments
     if is_object(old) and is_class_path(new):
         return old | {"class_path": new}  # the arguments stay, so that one the new class lacks is reported
     if not (isinstance(old, dict) and isinstance(new, dict)):

@@ -6,102 +6,126 @@ from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
-from pytorch_lightning import Callback, Trainer
+from pytorch_lightning import Trainer
+from pytorch_lightning.callbacks import ProgressBar
+from pytorch_lightning.utilities.model_helpers import is_overridden
 
-from lstmlab.training import hardware, trust
+from lstmlab.tasks.base import Task
+from lstmlab.training import hardware
+from lstmlab.training.callbacks import KeepNewOptimizerSettings, Reseed
 from lstmlab.training.checkpoints import Checkpoint, load_weights, read_checkpoint
 from lstmlab.training.console import Progress, without_chatter
-from lstmlab.training.evaluation import evaluate, finalize
+from lstmlab.training.evaluation import evaluate, evaluating_trainer, finalize
 from lstmlab.training.experiment import Experiment
 from lstmlab.training.folder import RunFolder
-from lstmlab.training.logger import Curves, RunLogger
-from lstmlab.training.resuming import KeepNewOptimizerSettings, Reseed
+from lstmlab.training.logger import Curves, NetworkViews, logging_run
 from lstmlab.training.settings import Settings, layered
-from lstmlab.training.stopping import stopping
 
 
+@hardware.isolated(gpus=True)
 @without_chatter()
-@hardware.torch_left_as_found()
 def train(settings: Settings, out: Path | None = None, verbose: bool = True) -> RunFolder:
-    """Fit, then test the best checkpoint, in a new run folder."""
-    assembly = Experiment(settings, trusted=True)
-    trainer = _fitting_trainer(assembly, verbose, [])
-    folder = hardware.agree(trainer, lambda: RunFolder.create(assembly.settings, out))
-    _fit_and_test(assembly, trainer, folder, None, verbose)
+    """Fit, then test the best checkpoint, in a new run folder. With `trainer.logger: false` it writes no events."""
+    experiment = Experiment(settings, trusted=True, start=partial(_fitting_trainer, verbose=verbose))
+    folder = hardware.broadcast(experiment.trainer, partial(RunFolder.create, experiment.settings, out))
+    _fit_and_test(experiment, folder, None, verbose)
     return folder
 
 
+@hardware.isolated(gpus=True)
 @without_chatter()
-@hardware.torch_left_as_found()
 def resume(
     folder: RunFolder,
-    configs: Sequence[str] = (),
+    configs: Sequence[str | Path] = (),
     overrides: Settings | None = None,
     out: Path | None = None,
     trusted: bool = False,
     verbose: bool = True,
+    new_data: bool = False,
 ) -> RunFolder:
     """Go on from the last finished epoch: in place, or in a copy of the run at `out`."""
     last = read_checkpoint(folder.last) if folder.last.exists() else None
-    assembly = _reassemble(folder, configs, overrides, trusted, last)
-    changed = last is not None and assembly.settings["model"] != last["lstmlab"]["settings"]["model"]
-    trainer = _fitting_trainer(assembly, verbose, [KeepNewOptimizerSettings()] if changed else [])
+    stored, facts = folder.read_settings(), last["lstmlab"]["facts"] if last else None
+    settings, trusted = layered(stored, configs, overrides), trusted or folder.is_own(stored)
+    experiment = Experiment(settings, trusted, facts, partial(_fitting_trainer, verbose=verbose))
+    if last:
+        if not new_data:
+            experiment.check_same_data(last["lstmlab"], folder.path)
+        if not _has_own_setup(experiment):
+            load_weights(experiment.model, last)  # another network is refused before anything is written
+        if experiment.settings["model"] != last["lstmlab"]["settings"].get("model"):
+            experiment.trainer.callbacks.insert(0, KeepNewOptimizerSettings())  # type: ignore[attr-defined]
     if out is not None:
-        folder = hardware.agree(trainer, partial(folder.copy_to, out))
-    _fit_and_test(assembly, trainer, folder, last, verbose)
+        folder = hardware.broadcast(experiment.trainer, partial(folder.copy_to, out))
+    _fit_and_test(experiment, folder, last, verbose)
     return folder
 
 
+@hardware.isolated(gpus=True)
 @without_chatter()
-@hardware.torch_left_as_found()
 def test(
     folder: RunFolder,
-    configs: Sequence[str] = (),
+    configs: Sequence[str | Path] = (),
     overrides: Settings | None = None,
     trusted: bool = False,
     verbose: bool = True,
+    new_data: bool = False,
 ) -> None:
     """Score the best checkpoint again, and rewrite the run's metrics and figures."""
-    best = read_checkpoint(folder.best)
-    assembly = _reassemble(folder, configs, overrides, trusted, best)
-    with folder.locked(), stopping("The run's earlier scores stand."):
-        evaluate(assembly, folder, best["global_step"], verbose)
+    best, stored = read_checkpoint(folder.best), folder.read_settings()
+    settings, trusted = layered(stored, configs, overrides), trusted or folder.is_own(stored)
+    experiment = Experiment(settings, trusted, best["lstmlab"]["facts"], evaluating_trainer)
+    if not new_data:
+        experiment.check_same_data(best["lstmlab"], folder.path)
+    trainer, model = experiment.trainer, experiment.model
+    if _has_own_setup(experiment):  # the "fit" stage is where such a module makes its validation data, or layers
+        model.trainer = trainer
+        model.prepare_data()
+        Reseed(experiment.settings["seed"]).setup(trainer, model, "fit")
+        model.setup("fit")
+    load_weights(model, best)
+    with (
+        folder.locked(),
+        hardware.stopping("The run's earlier scores stand."),
+        logging_run(experiment, folder) as logger,
+    ):
+        if verbose:
+            print(f"Device: {hardware.describe_devices(trainer)}", flush=True)
+        evaluate(experiment, trainer, folder, logger, best["global_step"], verbose)
 
 
-def _reassemble(
-    folder: RunFolder, configs: Sequence[str], overrides: Settings | None, trusted: bool, checkpoint: Checkpoint | None
-) -> Experiment:
-    stored = folder.read_settings()
-    facts = checkpoint["lstmlab"]["facts"] if checkpoint else None
-    assembly = Experiment(layered(stored, configs, overrides), trusted or trust.is_own(folder.path, stored), facts)
-    if checkpoint:
-        load_weights(assembly.model, checkpoint)
-    return assembly
+def _has_own_setup(experiment: Experiment) -> bool:
+    return not isinstance(experiment.model, Task) and is_overridden("setup", experiment.model)
 
 
-def _fitting_trainer(assembly: Experiment, verbose: bool, extra: list[Callback]) -> Trainer:
-    curves = Curves(assembly.trainer_arguments["log_every_n_steps"])
-    shown = [Progress(curves)] if verbose else []
-    callbacks = [curves, *shown, Reseed(assembly.settings["seed"]), *extra, assembly.selection]
-    trainer = assembly.trainer(assembly.trainer_arguments, callbacks)
-    hardware.meet(trainer)
+def _fitting_trainer(experiment: Experiment, verbose: bool) -> Trainer:
+    arguments, theirs, curves = experiment.trainer_arguments, experiment.callbacks, Curves()
+    chose_bar = arguments.get("enable_progress_bar") is not None or any(isinstance(one, ProgressBar) for one in theirs)
+    progress = [Progress(curves)] if verbose and not chose_bar else []
+    ours = [curves, NetworkViews(), *progress, Reseed(experiment.settings["seed"]), experiment.selection]
+    trainer = experiment.new_trainer(arguments, theirs + ours)
+    hardware.launch(trainer)
     return trainer
 
 
-def _fit_and_test(
-    assembly: Experiment, trainer: Trainer, folder: RunFolder, last: Checkpoint | None, verbose: bool
-) -> None:
-    with folder.locked() if trainer.is_global_zero else nullcontext():
-        if trainer.is_global_zero:
-            folder.write_settings(assembly.settings)
-            if assembly.names_outside_code:
-                trust.remember(folder.path, assembly.settings)
-            if verbose and (account := getattr(assembly.data, "account", "")):
-                print(account, flush=True)
-        assembly.selection.folder = folder
-        trainer.loggers = [RunLogger(folder.path, last["global_step"] if last else 0), *trainer.loggers]
-        with stopping(f"`lstmlab resume {shlex.quote(str(folder.path))}` goes on from the last finished epoch."):
-            trainer.fit(assembly.model, datamodule=assembly.data, ckpt_path=folder.last if last else None)
-            hardware.part(trainer)
-            if trainer.is_global_zero:
-                evaluate(assembly, folder, finalize(assembly, folder)["global_step"], verbose)
+def _fit_and_test(experiment: Experiment, folder: RunFolder, last: Checkpoint | None, verbose: bool) -> None:
+    trainer, first = experiment.trainer, experiment.trainer.is_global_zero
+    advice = f"`lstmlab resume {shlex.quote(str(folder.path))}` goes on from the last finished epoch."
+    with folder.locked() if first else nullcontext():
+        if first:
+            folder.write_settings(experiment.settings, note=experiment.filled_by_facts())
+            folder.mark_own(experiment.settings)
+        if first and verbose:
+            lines = getattr(experiment.data, "account", ""), experiment.filled_by_facts()
+            print(*filter(None, lines), f"Device: {hardware.describe_devices(trainer)}", sep="\n", flush=True)
+        # Under SLURM, Lightning resumes from any hpc_ckpt file in its root folder, by default the working folder.
+        experiment.selection.folder, trainer._default_root_dir = folder, str(folder.path)  # type: ignore[attr-defined]
+        with hardware.stopping(advice), logging_run(experiment, folder, last["global_step"] if last else 0) as logger:
+            trainer.loggers = [*experiment.loggers, *filter(None, [logger])]
+            trainer.fit(experiment.model, datamodule=experiment.data, ckpt_path=folder.last if last else None)
+            hardware.teardown(trainer)
+            if first:
+                finalize(experiment, folder)
+                evaluate(experiment, evaluating_trainer(experiment), folder, logger, trainer.global_step, verbose)
+    if not first:
+        folder.wait()  # a script goes on to use the run in every process
