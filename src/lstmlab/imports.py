@@ -1,6 +1,7 @@
 """Makes importing torch and Lightning cheaper, and keeps it from changing the caller's program."""
 
 import gc
+import logging
 import sys
 import warnings
 from collections.abc import Iterator
@@ -10,8 +11,8 @@ from importlib.util import find_spec, module_from_spec
 from typing import Any
 
 _owns_process = False
-# What Lightning takes from torchmetrics, and the module that defines it.
-_TORCHMETRICS_CORE = {"__version__": "__about__", "Metric": "metric", "MetricCollection": "collections"}
+_KNOWN_TORCHMETRICS = "1.9."  # the release series whose inner imports `_import_torchmetrics_on_demand` follows
+_TORCHMETRICS_CORE = {"Metric": "metric", "MetricCollection": "collections"}  # all that Lightning takes from it
 
 
 @contextmanager
@@ -51,12 +52,14 @@ def _import_torchmetrics_on_demand() -> None:
     spec: Any = find_spec("torchmetrics")
     package = sys.modules["torchmetrics"] = module_from_spec(spec)
 
+    version = import_module("torchmetrics.__about__").__version__
+
     def attribute(name: str) -> Any:
-        if name in _TORCHMETRICS_CORE:
+        if name in _TORCHMETRICS_CORE and version.startswith(_KNOWN_TORCHMETRICS):
             import_module("torchmetrics.utilities")  # first, as `__init__` has it: it and `metric` import each other
             return getattr(import_module(f"torchmetrics.{_TORCHMETRICS_CORE[name]}"), name)
         del vars(package)["__getattr__"]
         spec.loader.exec_module(package)
         return getattr(package, name)
 
-    vars(package)["__getattr__"] = attribute
+    vars(package).update(__getattr__=attribute, __version__=version, _logger=logging.getLogger("torchmetrics"))
