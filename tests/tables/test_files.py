@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from lstmlab.errors import UserError
-from lstmlab.tables import cells, grid, limits, read_rows, read_series, read_table, read_text, threads, write_csv
+from lstmlab.tables import files, read_rows, read_series, read_table, read_text, write_csv
 
 ROWS = "2024-01-01,1.5\n2024-01-02,2.5\n2024-01-03,3.5\n"
 
@@ -104,7 +104,7 @@ def test_the_sheet_with_the_target_is_read(tmp_path):
         ("date,y\n", "no rows"),
         (bytes(range(256)) * 9, "--encoding"),
         (gzip.compress(b"date,y\n" * 99, mtime=0)[:-9], "Cannot read"),
-        (b"PK\x03\x04 cut short", "xlsx"),
+        (b"PK\x03\x04 cut short", "not a zip file"),
         (b"PAR1 cut short", "Parquet"),
         ('[{"y": 1}]', "JSON"),
         ("date,yy\n" + ROWS, "Did you mean 'yy'"),
@@ -136,8 +136,8 @@ def test_messages_name_the_cause(content, message, save):
 
 
 def test_limits_hold_for_what_a_file_unpacks_to(save, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_BYTES", 5000)
-    monkeypatch.setattr(limits, "MAX_CELLS", 100)
+    monkeypatch.setattr(files, "MAX_BYTES", 5000)
+    monkeypatch.setattr(files, "MAX_CELLS", 100)
     with pytest.raises(UserError, match="limit of"):
         read_table(save(gzip.compress(b"1\n" * 5000)))
     with pytest.raises(UserError, match="100 cells"):
@@ -186,9 +186,7 @@ def test_torch_is_not_imported():
 
 @pytest.mark.parametrize("quoted", [False, True])
 def test_a_file_read_in_pieces_keeps_its_rows_and_line_numbers(quoted, save, monkeypatch):
-    monkeypatch.setattr(grid, "PIECE", 100)
-    monkeypatch.setattr(threads, "LEAST_ROWS", 10)
-    monkeypatch.setattr(cells, "_CAST_ROWS", 64)
+    monkeypatch.setattr(files, "LONGEST_ROW", 100)
     lines = [f"{999 - row},{row}.5" + ",note" * (row % 3 > 0) for row in range(900)]
     lines[700] = '299,700.5,"two\nlines"' if quoted else lines[700]
     text = "Title\nt,y,note\n" + "\n".join(lines)

@@ -1,13 +1,13 @@
-"""Tables as people save them: files to cells (`grid`), cells to a table (`layout`), text to values
-(`numbers`, `dates`), and values to series on a calendar (`series`). Imports neither torch nor Lightning."""
+"""Tables as people save them, to typed frames. Imports neither torch nor Lightning.
+
+A file becomes a grid of text (`files`), then named columns (`layout`, `source`), then values (`columns`, `times`),
+and then one row for each series and time (`periods`, `calendar`). `series` takes those steps in turn.
+"""
 
 from lstmlab.tables.calendar import Calendar
-from lstmlab.tables.names import find_columns
-from lstmlab.tables.reading import Reading, SeriesReading
-from lstmlab.tables.rows import read_rows
-from lstmlab.tables.series import SeriesTable, read_series, read_table
-from lstmlab.tables.text import read_text
-from lstmlab.tables.writing import write_csv
+from lstmlab.tables.files import read_text, write_csv
+from lstmlab.tables.reading import Reading, SeriesReading, find_columns
+from lstmlab.tables.series import SeriesTable, read_rows, read_series, read_table
 
 __all__ = [
     "Calendar",

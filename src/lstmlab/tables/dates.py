@@ -1,7 +1,10 @@
-"""Dates written as text. One format serves a whole column."""
+"""Dates written as text, in any common format and language, or as numbers. One format serves a whole column."""
 
 import datetime
 import re
+import unicodedata
+import zoneinfo
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -9,12 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lstmlab.errors import UserError
-from lstmlab.tables.cells import Cells, cast, factorize, filled
+from lstmlab.tables.cells import TEXT, Cells, cast, extract, factorize, filled, shapes
 from lstmlab.tables.numbers import SPACES, plain_numbers
-from lstmlab.tables.shapes import Shapes
-from lstmlab.tables.zones import with_zone
+from lstmlab.tables.reading import fold
 
 MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+LANGUAGES = "en de de_AT fr es pt it nl sv da nb fi pl cs sk hu ro hr sl bg ru uk el tr id lt lv et ca he ar hi"
 ORDERS = {"day-first": "%d", "month-first": "%m", "year-first": "%y"}
 # Of dates whose parts have been set apart by single spaces
 FORMATS = [
@@ -23,14 +26,31 @@ FORMATS = [
     *("%G w %V %u", "%Y d %j"),
 ]
 
-_MONTH = rf"(?:{'|'.join(MONTHS)})[a-z]*\.?"
+DIGIT_FORMATS = {4: "%Y", 6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+FIRST_YEAR, LAST_YEAR = 1600, 2200  # a number outside these is no year
+SPREADSHEET_1970 = 25_569  # its number for 1 January 1970
+# Many zones share their offsets; these are tried first for having the best-known names.
+ZONES = ["America/New_York", "America/Chicago", "America/Denver", "America/Los_Angeles", "Europe/London"]
+ZONES += ["Europe/Berlin", "Europe/Athens", "Australia/Sydney"]
+
+# These two match folded column names.
+DATE_NAME = re.compile(
+    r"(trade|trading)?(date|datetime|timestamp)(utc|\(.*\))?|ds|datum|fecha|dato|tarih|дата|(交易)?日期|日付|날짜|일자"
+)
+DATED_NAME = re.compile(
+    rf"{DATE_NAME.pattern}|.*(date|time|stamp).*|dt|ts|day|week|month|year|yr|quarter|p[eé]r[ií]od[eo]?|when|unix|epoch"
+    "|yyyy.*|时间|年份?|月份|年月|monat|mois|mes|zeit(raum)?|woche|kw|semaine|semana"
+)
+
+YEAR = re.compile(r"(?i)(?:f?y ?)?((?:1[6-9]|2[01])\d\d)(?:\.0|[年년*]| ?\[yr\d+\])?")
+MONTH = rf"(?:{'|'.join(MONTHS)})(?:r?uary|ch|il|e|y|ust|t|t?ember|ober)?\.?"
 _WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?"
 _DAY = "|".join([
     r"\d{1,4}[-/. ] ?\d\d?[-/. ] ?\d{1,4}\.?",
     r"\d{4}[-/m]\d\d?|\d\d?/\d{4}|\d\d-\d{4}|\d{4}[-/ ]?[qw]\d\d?|q\d[-/ ]?\d{4}",
-    r"\d{2,4} ?年 ?\d\d? ?月(?: ?\d\d? ?日)?",
-    rf"(?:\d{{1,4}}(?:st|nd|rd|th)?[-/. ]*)?{_MONTH}[-/ ]*\d{{1,4}}(?:(?:st|nd|rd|th)?[-/, ]+\d{{2,4}})?",
-    rf"\d+[-/ ]{_MONTH}",
+    r"\d{2,4} ?[年년] ?\d\d? ?[月월](?: ?\d\d? ?[日号일])?",
+    rf"(?:\d{{1,4}}(?:st|nd|rd|th)?[-/. ]*)?{MONTH}[-/ ]*\d{{1,4}}(?:(?:st|nd|rd|th)?[-/, ]+\d{{2,4}})?",
+    rf"\d+[-/ ]{MONTH}",
 ])  # fmt: skip
 CLOCK = rf"\d\d?(?:[:.]\d\d(?:[:.]\d\d(?:[.,]\d+)?)?(?:[{SPACES}]?[ap]m)?|[{SPACES}]?[ap]m)"
 _CLOCK_PARTS = re.compile(
@@ -47,7 +67,13 @@ REWRITES = {  # rarer spellings, turned into usual ones
     r"^(\w{3} \w{3}) +(\d+) ([\d:]+) (?:\w+ )?(\d{4})$": r"\1 \2 \4 \3",
     r"^(.*\d) [-–] \d.*$": r"\1",  # a period counts from its start
     r"^(\d\d?:\d\d)-\d\d?:\d\d$": r"\1",
+    r"^(?:F?Y ?(\d{4})|(\d{4})[年년])$": r"\1\2-01",
+    r"^(\d{4})(?:[-/ ]?[TK]|[年년] ?第?)([1-4])(?:季度?|분기)?$": r"\1q\2",
+    r"^(?:[TK]([1-4])|([1-4])(?:Q|T|\. Quartal))[-/ ]?(\d{4})$": r"\3q\1\2",
+    r"^(?:KW|W|Week) ?(\d\d?)[-/, ]+(\d{4})$": r"\2w\1",
 }
+_WORD = re.compile(r"[^\s\d.,:/+'-]+")
+_WORDED_DATE = re.compile(r"(?=.*[^\W\d]{3})(?:.{0,30}\b\d{4}\b.{0,20}|(?:\d\d?\W+)?[^\W\d]+\W+\d\d)")
 _IN_WORDS = {  # applied in turn
     r"(\d)(?:st|nd|rd|th)": r"\1",
     rf"({'|'.join(MONTHS)})[a-z]*": r" \1 ",
@@ -59,20 +85,51 @@ _IN_WORDS = {  # applied in turn
 
 
 def respell(text: Cells) -> Cells:
-    first = text[:5].to_pylist()
+    """The dates in spellings that `DATE` matches."""
     for pattern, usual in REWRITES.items():
-        if any(re.match(pattern, cell) for cell in first):
+        if any(re.match(pattern, cell) for cell in text[:5].to_pylist()):
             text = pc.replace_substring_regex(text, pattern, usual)
-            first = text[:5].to_pylist()
+    if any(_WORDED_DATE.fullmatch(shape) and not DATE.fullmatch(shape) for shape in shapes(text)[1]):
+        return pa.array(in_english(text.to_pylist()), TEXT)
     return text
+
+
+def in_english(cells: list[str]) -> list[str]:
+    """With English names for the months, from the language that knows the most of the cells' words."""
+    words = {word: _plain(word) for word in {word for cell in cells for word in _WORD.findall(cell)}}
+    names: dict[str, str] = {}
+    for language in LANGUAGES.split() if words else ():
+        names = max(names, _date_words(language), key=lambda known: len(known.keys() & words.values()))
+        if names.keys() >= set(words.values()):
+            break
+    return [_WORD.sub(lambda word: names.get(words[word[0]], word[0]), cell).strip(" .,") for cell in cells]
+
+
+@cache
+def _date_words(language: str) -> dict[str, str]:
+    """A language's names of months in English, and a blank for its weekdays and for words such as "de"."""
+    from babel import Locale  # only such files pay for the import
+
+    locale, words = Locale.parse(language), dict.fromkeys(["de", "del", "den", "r", "г", "года", "uhr"], "")
+    forms = [(context, width) for context in ("format", "stand-alone") for width in ("wide", "abbreviated")]
+    words |= {_plain(name): "" for context, width in forms for name in locale.days[context][width].values()}
+    months = {_plain(name): MONTHS[n - 1] for c, width in forms for n, name in locale.months[c][width].items()}
+    starts = {name[:3]: month for name, month in months.items()}
+    unclear = {name[:3] for name, month in months.items() if starts[name[:3]] != month}  # juin, juillet
+    return words | {start: starts[start] for start in starts.keys() - unclear} | months | {"mrz": "mar"}
+
+
+def _plain(name: str) -> str:
+    """The last word, without case, accents or a full stop."""
+    letters = unicodedata.normalize("NFKD", name.split()[-1].casefold().rstrip("."))
+    return "".join(letter for letter in letters if not unicodedata.combining(letter))
 
 
 def parse_dates(text: Cells, name: str, order: str | None, flag: str) -> tuple[pd.DatetimeIndex, str | None]:
     """The column's times, NaT where a cell does not fit, and the order of day and month if there was a choice."""
-    text = respell(text)
     if (iso := cast(text, "datetime64[us]")) is not None:
         return pd.DatetimeIndex(iso, copy=False), None
-    days, clocks, offsets = Shapes(text).extract(DATE, "day", "clock", "offset")
+    days, clocks, offsets = extract(respell(text), DATE, "day", "clock", "offset")
     codes, days = factorize(days)  # a long table has few different days, clock times and offsets
     wall, order = parse_days(pd.Series(days, dtype="str"), name, order, flag)
     wall = wall[codes]
@@ -81,13 +138,13 @@ def parse_dates(text: Cells, name: str, order: str | None, flag: str) -> tuple[p
     if not filled(offsets).any():
         return wall, order
     codes, offsets = factorize(offsets)
-    return with_zone(wall, pd.to_timedelta([*map(_minutes, offsets.to_pylist())], unit="m")[codes]), order
+    return _with_zone(wall, pd.to_timedelta([*map(_minutes, offsets.to_pylist())], unit="m")[codes]), order
 
 
 def parse_clocks(text: Cells) -> pd.TimedeltaIndex:
     """Times of day, such as 18:00, 18.00.00, 6 PM and 24:00; NaT for anything else."""
     codes, clocks = factorize(respell(text))
-    *parts, am, pm = Shapes(pa.chunked_array([clocks])).extract(_CLOCK_PARTS, "h", "m", "s", "am", "pm")
+    *parts, am, pm = extract(clocks, _CLOCK_PARTS, "h", "m", "s", "am", "pm")
     h, m, s = (np.asarray(plain_numbers(pc.replace_substring(part, ",", "."))) for part in parts)
     m, s = np.nan_to_num(m), np.nan_to_num(s)
     seconds = (np.where(filled(am) | filled(pm), h % 12 + 12 * filled(pm), h) * 60 + m) * 60 + s
@@ -160,3 +217,51 @@ def _evenness(days: pd.DatetimeIndex) -> float:
     in_order = days.is_monotonic_increasing or days.is_monotonic_decreasing
     share = np.minimum(steps, np.quantile(steps, 0.5, method="lower")).sum() / steps.sum()
     return float(share if in_order else 0.4 * share)
+
+
+def _with_zone(wall: pd.DatetimeIndex, offsets: pd.TimedeltaIndex) -> pd.DatetimeIndex:
+    """The times in a zone that has these offsets at these moments, or in UTC if there is none."""
+    moments = (wall - offsets).tz_localize("UTC")
+    if moments.hasnans:
+        return moments
+    if offsets.min() == offsets.max():
+        return moments.tz_convert(datetime.timezone(offsets[0]))
+    order = np.argsort(moments.asi8, kind="stable")
+    changes = np.flatnonzero(np.diff(offsets.asi8[order]))[:200]
+    probes = order[np.concatenate([changes, changes + 1])]
+    for zones in (lambda: ZONES, lambda: sorted(zoneinfo.available_timezones())):
+        for zone in zones():
+            if all(moments[at].tz_convert(zone).utcoffset() == offsets[at] for at in probes):
+                return moments.tz_convert(zone)
+    return moments
+
+
+def from_numbers(numbers: np.ndarray, name: str, named: bool) -> pd.Index:
+    """Dates if the numbers are 20240131, years, Unix time or spreadsheet days; otherwise the numbers.
+
+    Short numbers are dates only in a column that is `named` as a time.
+    """
+    # A bad cell does not change the format.
+    low, usual, high = np.nanquantile(numbers, [0.02, 0.5, 0.98], method="nearest")
+    digits = len(f"{usual:.0f}")
+    if digits in DIGIT_FORMATS and (named or digits >= 8) and FIRST_YEAR <= usual / 10 ** (digits - 4) < LAST_YEAR:
+        dates = _from_digits(numbers, digits, name)
+        if dates.notna().mean() > 0.9 and (digits > 4 or (low >= FIRST_YEAR and high < LAST_YEAR)):
+            return dates
+    if named:
+        for per_second in (1, 1e3, 1e6, 1e9):
+            if low / per_second > 1e8 and high / per_second < 5e9:  # 1973 to 2128
+                return pd.to_datetime(np.round(numbers * (1e6 / per_second)), unit="us", errors="coerce")
+        if low > (10_000 if DATE_NAME.fullmatch(fold(name)) else 30_000) and high < 60_000:  # to 2064
+            return pd.to_datetime(np.round((numbers - SPREADSHEET_1970) * 86_400), unit="s", errors="coerce")
+    whole = (numbers % 1 == 0).all() and (np.abs(numbers) < 2**53).all()
+    return pd.Index(numbers.astype("int64") if whole else numbers)
+
+
+def _from_digits(numbers: np.ndarray, digits: int, name: str) -> pd.DatetimeIndex:
+    codes, distinct = pd.factorize(numbers, use_na_sentinel=False)
+    text = pd.Series(distinct).map("{:.15g}".format).astype("str")
+    text, form = text.where(text.str.len() == digits), DIGIT_FORMATS[digits]
+    if digits == 6 and "week" in fold(name):
+        text, form = text + "1", "%G%V%u"
+    return pd.DatetimeIndex(pd.to_datetime(text, format=form, errors="coerce"))[codes]

@@ -8,29 +8,31 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lstmlab.errors import UserError
-from lstmlab.tables.cells import Cells, filled, pick
-from lstmlab.tables.dates import DATE
-from lstmlab.tables.grid import Grid
-from lstmlab.tables.names import distinct, fold
+from lstmlab.tables.cells import filled, shapes
+from lstmlab.tables.dates import DATE, YEAR
+from lstmlab.tables.files import Grid, unprotect
 from lstmlab.tables.numbers import MISSING_WORDS, NUMBER
-from lstmlab.tables.shapes import Shapes
-from lstmlab.tables.writing import unprotect
+from lstmlab.tables.reading import distinct, fold
 
 TOP_ROWS = 200  # the header is among these
-FOOTER_ROWS = 30
+HEADER_ROWS, FOOTER_ROWS = 5, 30  # at most
+DATA_RUN = 10  # so many rows of data in a run are the table, and no small table among the titles
+LEAST_TIME_COLUMNS = 3  # with fewer, years in a row may well be data
 TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt|average|mean|合计|总计|平均)\W*")
+_EMPTY = "The file holds no table: every cell is empty."
 
 
 def find_table(grid: Grid, wanted: list[str], notes: list[str]) -> Grid:
     """The rows of data under their column names. `wanted` are names that the header is expected to hold."""
     if not len(grid.lines):
-        raise UserError("The file holds no table: every cell is empty.")
+        raise UserError(_EMPTY)
     present = np.array([filled(cells) for cells in grid.table.columns])  # [columns, rows]
     alone = ~present[1:].any(axis=0)  # nothing stands after the first cell
-    comment = _comments(grid.table[0], alone & present[0])
+    comment = alone & present[0]
+    comment[comment] = pc.match_substring_regex(grid.table[0].filter(comment), r"^#($|[^ND])")  # not #N/A or #DIV/0!
     rows = np.flatnonzero((present[0] | ~alone) & ~comment)
     if not len(rows):
-        raise UserError("The file holds no table: every cell is empty.")
+        raise UserError(_EMPTY)
     middle = _Rows(grid.rows(rows[len(rows) // 2 :][:TOP_ROWS]))
     holds_values = middle.values.sum(axis=0) > 0.5 * middle.words.sum(axis=0)  # per column
 
@@ -64,26 +66,29 @@ def find_table(grid: Grid, wanted: list[str], notes: list[str]) -> Grid:
     return Grid(pa.table(columns, distinct(unprotect(names[position]) for position in keep)), body.lines)
 
 
-def _comments(first: Cells, alone: np.ndarray) -> np.ndarray:
-    """Which rows are comments, of those that have nothing but a `first` cell. #N/A and #DIV/0! are none."""
-    comment = np.zeros(len(alone), bool)
-    if len(rows := np.flatnonzero(alone)):
-        comment[rows] = pc.match_substring_regex(pick(first, rows), r"^#($|[^ND])")
-    return comment
-
-
 class _Rows:
     """A few rows of the grid, each cell a value (a number or a date), a word, or neither (blank or missing)."""
 
     def __init__(self, grid: Grid) -> None:
         self.lines = grid.lines
         flat = pa.chunked_array([chunk for cells in grid.table.columns for chunk in cells.chunks]).fill_null("")
-        shapes = Shapes(flat)
-        values = np.array([bool(NUMBER.fullmatch(shape) or DATE.fullmatch(shape)) for shape in shapes.distinct])
-        words = ~values & [shape.lower() not in MISSING_WORDS for shape in shapes.distinct]
+        codes, written = shapes(flat)
+        values = np.array([bool(NUMBER.fullmatch(shape) or DATE.fullmatch(shape)) for shape in written])
+        words = ~values & [shape.lower() not in MISSING_WORDS for shape in written]
         self.text, self.values, self.words = (
-            part.reshape(-1, len(grid.lines)).T for part in (flat.to_numpy(), values[shapes.codes], words[shapes.codes])
+            part.reshape(-1, len(grid.lines)).T for part in (flat.to_numpy(), values[codes], words[codes])
         )
+
+    def header_of_times(self) -> int | None:
+        """The row of years or dates that heads the columns of a wide table, if there is one."""
+        row = int(np.argmax(self.values.sum(axis=1) >= LEAST_TIME_COLUMNS))
+        columns = self.values[row]
+        if columns.sum() < LEAST_TIME_COLUMNS or row + 1 == len(self.text) or self.words[:row, columns].all(1).any():
+            return None
+        labels, below = self.text[row, columns].tolist(), self.text[row + 1, columns]
+        if all(map(YEAR.fullmatch, labels)):
+            return row if sorted(set(labels)) in (labels, labels[::-1]) else None
+        return row if all(map(DATE.fullmatch, labels)) and not any(map(DATE.fullmatch, below)) else None
 
     def naming(self, names: list[str]) -> np.ndarray:
         """Which rows hold all the names."""
@@ -97,12 +102,14 @@ def _header(top: _Rows, holds_values: np.ndarray, used: np.ndarray, wanted: list
     heading = (words > 0) & (values == 0)  # words stand where the data has values
     width = (top.text[:, used] != "").sum(axis=1)
     wide = (width >= min(2, used.sum())) | (top.text[:, used][:, -1] != "")  # pandas leaves the index unnamed
-    if wanted and (named := top.naming(wanted)).any():
+    if (times := top.header_of_times()) is not None:
+        header = times
+    elif wanted and (named := top.naming(wanted)).any():
         header = int(np.argmax(np.where(named, width, -1)))
     else:
         # Titles may be small tables themselves, so the header is the one that a long run of data follows.
-        data = np.append(~heading & wide, [True] * 10)
-        start = next((row for row in range(len(heading)) if data[row : row + 10].all()), 0)
+        data = np.append(~heading & wide, [True] * DATA_RUN)
+        start = next((row for row in range(len(heading)) if data[row : row + DATA_RUN].all()), 0)
         above = np.flatnonzero(heading[:start] & wide[:start])
         if len(above):
             block = above[top.lines[above] - top.lines[above[-1]] == np.arange(1 - len(above), 1)]
@@ -116,7 +123,7 @@ def _header(top: _Rows, holds_values: np.ndarray, used: np.ndarray, wanted: list
             if holds_values.any() and not words[header] and not numbered:
                 return None, header
     start = header + 1
-    while start < min(len(heading), header + 5) and _extends_header(top, start, holds_values):
+    while start < min(len(heading), header + HEADER_ROWS) and _extends_header(top, start, holds_values):
         start += 1
     return header, start
 

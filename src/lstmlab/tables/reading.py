@@ -1,13 +1,21 @@
-"""What a user may say about a table, and how a message tells them to say it."""
+"""What a user may say about a table: the options, and column names as people type them."""
 
-from collections.abc import Callable, Iterable
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self, TypeAlias
 
-from lstmlab.errors import unknown
-from lstmlab.tables.names import as_list, find_columns
+from lstmlab.errors import UserError, unknown
 
+Names: TypeAlias = str | Sequence[str] | None
 Flag: TypeAlias = Callable[[str], str]  # from an option's name to what the user types
+CHOICES = {
+    "dates": ("day-first", "month-first", "year-first"),
+    "decimal": (".", ","),
+    "aggregate": ("sum", "mean", "last", "count"),
+    "absent": ("zero", "missing"),
+}
 
 
 @dataclass(frozen=True)
@@ -16,7 +24,7 @@ class Reading:
 
     Args:
         missing: Words or numbers that mean no value, as `-200` or, for one column, `Close=0`.
-        real: Numbers that look like such stand-ins but are true values.
+        real: Numbers that look like missing-value codes but are true values.
         dates: "day-first", "month-first" or "year-first".
         decimal: "." or ",".
         encoding: Of the file's text.
@@ -34,9 +42,14 @@ class Reading:
         names = [field.name for field in fields(cls)]
         for name in options.keys() - names:
             raise unknown("argument", name, names)
-        single = ("dates", "decimal", "encoding", "every", "aggregate", "absent", "future")
+        single = (*CHOICES, "encoding", "every", "future")
         plain: Any = {name: value if name in single else as_list(value) or None for name, value in options.items()}
         return cls(**plain)
+
+    def check_choices(self) -> None:
+        for name, choices in CHOICES.items():
+            if (value := getattr(self, name, None)) not in (None, *choices):
+                raise unknown(f"value of {name}", value, choices)
 
     def check_columns(self, columns: Iterable[str]) -> None:
         """Refuses `Colse=0`, which would do nothing."""
@@ -83,3 +96,44 @@ def forecast_flag(option: str) -> str:
 
 def train_flag(option: str) -> str:
     return "--data.time" if option == "time" else f"--data.reading.{option}"
+
+
+def as_list(names: object) -> list[str]:
+    """None, one value or several, as a list of strings."""
+    if isinstance(names, Iterable) and not isinstance(names, str):
+        return [str(name) for name in names]
+    return [] if names is None else [str(names)]
+
+
+def fold(name: str) -> str:
+    """What is left of a name when case, width, spaces and underscores do not count."""
+    return "".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+
+
+def find_columns(names: Names, columns: Iterable[str]) -> list[str]:
+    """The table's own spelling of each name, without repeats."""
+    columns = list(columns)
+    found = []
+    for name in as_list(names):
+        matches = [name] if name in columns else [column for column in columns if fold(column) == fold(name)]
+        if not matches:
+            raise unknown("column", name, columns)
+        twins = matches + [column for column in columns if column == f"{matches[0]} (2)"]
+        if len(twins) > 1:
+            raise UserError(f"Several columns are called {name!r}: {', '.join(twins)}. Rename all but one of them.")
+        found.append(matches[0])
+    return list(dict.fromkeys(found))
+
+
+def distinct(names: Iterable[str]) -> list[str]:
+    """Names without stray spaces. A blank one becomes `column3`, a repeated one `name (2)`."""
+    seen: Counter[str] = Counter()
+    result: dict[str, None] = {}
+    for position, name in enumerate(names, 1):
+        name = " ".join(name.split()) or f"column{position}"
+        unique = name
+        while unique in result:
+            seen[name] += 1
+            unique = f"{name} ({seen[name] + 1})"
+        result[unique] = None
+    return list(result)

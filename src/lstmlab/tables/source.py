@@ -1,6 +1,5 @@
 """A file or a user's frame, opened as named columns that remember where their cells came from."""
 
-import io
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,21 +8,16 @@ from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pyarrow.compute as pc
 
-from lstmlab.errors import UserError, unknown
-from lstmlab.tables import limits
-from lstmlab.tables.cells import Cells, from_pandas, pick, spread, stripped
-from lstmlab.tables.dates import ORDERS
-from lstmlab.tables.grid import split_text, split_workbook
+from lstmlab.errors import UserError
+from lstmlab.tables import files
+from lstmlab.tables.cells import Cells, as_cells, spread
 from lstmlab.tables.layout import find_table
-from lstmlab.tables.names import distinct
-from lstmlab.tables.numbers import decimal_votes
-from lstmlab.tables.reading import Flag, Reading, forecast_flag
-from lstmlab.tables.shapes import Shapes
-from lstmlab.tables.text import LOOKALIKES, check_not_garbled, decode, read_bytes
+from lstmlab.tables.numbers import decimal_votes, value_shapes
+from lstmlab.tables.reading import Flag, Reading, distinct, forecast_flag
 
+VOTING_COLUMNS, VOTING_ROWS = 50, 200  # enough to tell a table's decimal mark
 Origin: TypeAlias = str | Path | pd.DataFrame
 
 
@@ -50,15 +44,17 @@ class Source:
 
     def text(self, name: str) -> Cells:
         """A column as stripped strings, "" where empty."""
-        text = from_pandas(self.cells[name])
-        return text if self.unit == "line" else stripped(text.fill_null(""))
+        return self.cells[name].array.__arrow_array__() if self.unit == "line" else as_cells(self.cells[name])
 
     def sample(self, name: str, count: int) -> Cells:
         """So many cells of `text`, from end to end."""
         rows = spread(len(self.lines), count)
-        if self.unit == "line":
-            return pick(self.text(name), rows)
-        return stripped(from_pandas(self.cells[name].iloc[rows]).fill_null(""))
+        return as_cells(self.cells[name].iloc[rows])
+
+    @property
+    def has_points(self) -> bool:
+        """Whether a point is surely the decimal mark."""
+        return self.reading.decimal == "." if self.reading.decimal else self.separator == "," and self._votes >= 0
 
     def decimal_mark(self, name: str, sample: Counter[str]) -> str:
         """The column's own shapes decide, then the other columns. Is 1,234 a thousand? If nothing tells, ask."""
@@ -79,16 +75,13 @@ class Source:
 
     @cached_property
     def _votes(self) -> int:
-        texts = [name for name, cells in self.cells.items() if cells.dtype.kind in "OU"][:50]
-        return sum(decimal_votes(Shapes(self.sample(name, 200)).counts)[0] for name in texts)
+        texts = [name for name, cells in self.cells.items() if cells.dtype.kind in "OU"][:VOTING_COLUMNS]
+        return sum(decimal_votes(value_shapes(self.sample(name, VOTING_ROWS)))[0] for name in texts)
 
 
 def open_source(origin: Origin, wanted: list[str], reading: Reading, flag: Flag) -> Source:
     """`wanted` are names that the header is expected to hold."""
-    if reading.decimal not in (None, ".", ","):
-        raise unknown("decimal mark", reading.decimal, ["'.'", "','"])
-    if reading.dates not in (None, *ORDERS):
-        raise unknown("order of dates", reading.dates, ORDERS)
+    reading.check_choices()
     if isinstance(origin, pd.DataFrame | pd.Series):
         source = _from_frame(origin.to_frame() if isinstance(origin, pd.Series) else origin)
     elif isinstance(origin, str | Path):
@@ -100,39 +93,27 @@ def open_source(origin: Origin, wanted: list[str], reading: Reading, flag: Flag)
 
 
 def _from_file(path: str | Path, wanted: list[str], encoding: str | None, encoding_flag: str) -> Source:
-    data = read_bytes(path)
+    notes: list[str] = []
+    data = files.read_bytes(path, notes)
     if data.startswith(b"PAR1"):
-        return _from_frame(_parquet(data, path))
-    if data.startswith(b"\xd0\xcf\x11\xe0"):
-        raise UserError(f"{path} is an old-style or password-protected workbook. Save it as plain xlsx or CSV.")
-    if data.startswith(b"PK\x03\x04"):
-        grid, sheet = split_workbook(data, wanted)
-        notes, separator = [f"Sheet: {sheet}"], None
+        return _from_frame(files.read_parquet(data, path))
+    if data.startswith((files.ZIP, files.XLS)):
+        (grid, sheet), separator = files.split_workbook(data, wanted), None
+        notes.append(f"Sheet: {sheet}")
     else:
-        text, found = decode(data, path, encoding, encoding_flag)
+        text, found = files.decode(data, path, encoding, encoding_flag)
         if not encoding:
-            check_not_garbled(wanted, data, text, encoding_flag)
+            files.check_not_garbled(wanted, data, text, encoding_flag)
         del data
-        notes = [f"Encoding: {found} ({encoding_flag} names another)"] * (found in LOOKALIKES)
-        grid, separator = split_text(text)
+        notes += [f"Encoding: {found} ({encoding_flag} names another)"] * (found in files.LOOKALIKES)
+        grid, separator = files.split_text(text)
     body = find_table(grid, wanted, notes)
     cells = {name: pd.Series(body.table[name], dtype="str", copy=False) for name in body.table.column_names}
     return Source(cells, pd.Index(body.lines, copy=False), notes, "line", separator)
 
 
-def _parquet(data: bytes, path: str | Path) -> pd.DataFrame:
-    import pyarrow.parquet  # only these files pay for the import
-
-    try:
-        file = pyarrow.parquet.ParquetFile(io.BytesIO(data))
-        limits.check_shape(file.metadata.num_rows, file.metadata.num_columns)
-        return file.read().to_pandas()
-    except (pa.ArrowException, OSError) as error:
-        raise UserError(f"{path} is not a readable Parquet file ({error}).") from None
-
-
 def _from_frame(frame: pd.DataFrame) -> Source:
-    limits.check_shape(*frame.shape)
+    files.check_shape(*frame.shape)
     if frame.empty:
         raise UserError("The table is empty.")
     labels = frame.columns

@@ -1,7 +1,7 @@
-"""Finds which columns hold the time, and reads them."""
+"""Finds where a table holds its times, in one column, in several or in its header, and reads them."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -9,26 +9,30 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lstmlab.errors import UserError
+from lstmlab.tables import dates
 from lstmlab.tables.cells import TEXT, factorize
 from lstmlab.tables.columns import typed_column
-from lstmlab.tables.dates import CLOCK, DATE, parse_clocks, parse_dates, parse_days, respell
-from lstmlab.tables.names import find_columns, fold
+from lstmlab.tables.dates import CLOCK, DATE, DATE_NAME, DATED_NAME, MONTH, YEAR
+from lstmlab.tables.files import check_shape
+from lstmlab.tables.layout import LEAST_TIME_COLUMNS
 from lstmlab.tables.numbers import parse_numbers
-from lstmlab.tables.numeric_times import DATE_NAME, DATED_NAME, from_numbers
+from lstmlab.tables.reading import distinct, find_columns, fold
 from lstmlab.tables.source import Source
 
+SAMPLE = 50  # cells from which a column's kind is told
+IN_ORDER = 0.8  # of a time column's steps go one way, though it starts again with each series
 # These match folded names.
 COUNTER_NAME = re.compile(r"t|time(\(.*\)|s|idx|index|step)?|step|period|day|week|month|row|时间")
 CLOCK_NAME = re.compile(r"time|hour|^hr|clock|period|interval|slot|zeit|hora|heure|时|^column\d")
 PARTS = {
-    "year": "year|yr|yyyy|年份?",
-    "quarter": "quarter|qtr|季度",
-    "month": "month|mo|mon|mnth|月份?",
-    "day": "day|dy|dayofmonth|日",
-    "week": "week|wk|weekofyear|周",
+    "year": "year|yr|yyyy|jahr|ann[eé]e|an|a[ñn]o|anno|jaar|år|rok|vuosi|yıl|év|tahun|год|рік|年[份度]?|년도?|연도",
+    "quarter": "quarter|qtr|quartal|trimestre|kwartaal|kvartal|квартал|季度|四半期|분기",
+    "month": "month|mo|mon|mnth|monat|mois|m[eê]s|mese|maand|måned|månad|miesiąc|měsíc|ay|bulan|месяц|月份?|월",
+    "day": "day|dy|dayofmonth|tag|jour|d[ií]a|giorno|dag|dzień|den|gün|день|日|일",
+    "week": "week|wk|weekofyear|woche|kw|semaine|semana|settimana|vecka|uge|uke|tydzień|неделя|周|週|주",
     "yearday": "doy|dayofyear",
-    "hour": "hour|hr|hourofday|hourending|小?时",
-    "minute": "minute|分钟?",
+    "hour": "hour|hr|hourofday|hourending|stunde|heure|hora|ora|uur|час|小?时|時|시",
+    "minute": "minute|minuto|分钟?|분",
     "second": "second|秒",
 }
 LAYOUTS = {  # parts that make a date, and what follows the year when they are written as one
@@ -38,8 +42,10 @@ LAYOUTS = {  # parts that make a date, and what follows the year when they are w
     ("year", "month"): " ",
     ("year", "quarter"): " q",
 }
-# Such as 3. März 2024, which is surely a date, though not one that can be read
-FOREIGN_DATE = r"(?:\d\d?\W+(?:de )?\w+\W+(?:de )?(?:19|20)\d\d|(?:19|20)\d\d\W\d\d\W\d\d)(?:[ ,T].*)?"
+_PART_OF_YEAR = re.compile(rf"(?i){MONTH}|\d\d?[月월]|q[1-4]")
+_CLOCK = re.compile(r"\d\d?:\d\d(:\d\d)?")
+# A year with a month, a day or a word beside it: surely a date, whether or not it can be read
+_SOME_DATE = re.compile(r"(?=.{5,40}$)(?:(?:.*\D)?\d\d?\D+(?:19|20)\d\d(?:\D.*)?|(?:19|20)\d\d\D+\d\d?(?:\D.*)?)")
 
 
 @dataclass
@@ -61,7 +67,8 @@ def find_times(source: Source, given: list[str], taken: list[str]) -> Times | No
     if not given:
         return _likeliest(source, [name for name in names if name not in taken])
     names = find_columns(given, names)
-    return _from_parts(source, names) or _with_clock(source, time_column(source, names[0]), names[1:])
+    parts = _from_parts(source, names, _parts(names)) or _from_parts(source, names, _parts_by_place(source, names))
+    return parts or _with_clock(source, time_column(source, names[0]), names[1:])
 
 
 def _likeliest(source: Source, names: list[str]) -> Times | None:
@@ -74,29 +81,50 @@ def _likeliest(source: Source, names: list[str]) -> Times | None:
         if not DATE_NAME.fullmatch(fold(name)):  # a day of export or of opening varies less than the time does
             name = max([name, *dated], key=lambda name: len(source.sample(name, 1000).unique()))
         return _with_clock(source, _dates(source, name), names)
-    if times := _from_parts(source, names):
+    if times := _from_parts(source, names, _parts(names)):
         return times
     for name in ranked:
-        folded = fold(name)
-        counter = name in source.index or COUNTER_NAME.fullmatch(folded)
-        if not (counter or DATED_NAME.fullmatch(folded) or name == names[0]):
-            continue
-        numbers = typed_column(source, name, (), asked=False)
-        if isinstance(numbers, np.ndarray) and not np.isnan(numbers).all():
-            found = isinstance(from_numbers(numbers, name), pd.DatetimeIndex) or (counter and _counts(numbers, folded))
-        else:  # dates that cannot be read are an error, since the rows might be newest first
-            found = DATED_NAME.fullmatch(folded) and _mostly(source, name, r".*(?:19|20)\d\d.*")
-            found = found or _mostly(source, name, FOREIGN_DATE)
-        if found or DATE_NAME.fullmatch(folded):
+        if _numbers_are_times(source, name, first=name == names[0]) or DATE_NAME.fullmatch(fold(name)):
             return _with_clock(source, time_column(source, name), names)
+    for name in ranked:
+        if _may_be_times(source, name, first=name == names[0]):  # row order would be a guess: it may be newest first
+            raise _bad_time(source, name, np.ones(1, bool), "looks like a time, but is in no known format")
     return None
 
 
-def _counts(numbers: np.ndarray, name: str) -> bool:
-    """Whether the numbers place the rows in time, unlike a day of the month or a duration that is called time."""
+def _numbers_are_times(source: Source, name: str, first: bool) -> bool:
+    """Whether the column holds dates as numbers, or a counter, unlike a day of the month or a duration."""
+    folded = fold(name)
+    counter = name in source.index or COUNTER_NAME.fullmatch(folded)
+    if not (counter or first or _named_as_time(name)):
+        return False
+    numbers = typed_column(source, name, (), asked=False)
+    if not isinstance(numbers, np.ndarray) or np.isnan(numbers).all():
+        return False
+    if isinstance(dates.from_numbers(numbers, name, _named_as_time(name)), pd.DatetimeIndex):
+        return True
     steps = np.diff(numbers)
-    cyclic = name in ("day", "week", "month") and numbers.max() <= 53 and len(np.unique(numbers)) < len(numbers)
-    return not cyclic and max((steps >= 0).sum(), (steps <= 0).sum()) >= 0.8 * len(steps)
+    cyclic = folded in ("day", "week", "month") and numbers.max() <= 53 and len(np.unique(numbers)) < len(numbers)
+    return bool(counter and not cyclic and max((steps >= 0).sum(), (steps <= 0).sum()) >= IN_ORDER * len(steps))
+
+
+def _may_be_times(source: Source, name: str, first: bool) -> bool:
+    """Whether a column that could not be read as times still looks as if it ordered the rows."""
+    named, numbers = _named_as_time(name), pd.to_numeric(source.sample(name, 1000).to_pandas(), errors="coerce")
+    if numbers.isna().mean() > 0.5:
+        if len(source.sample(name, 1000).unique()) == 1:
+            return False
+        dated = _mostly(source, name, _SOME_DATE) or (first and _mostly(source, name, r"\D+(?:19|20)\d\d"))
+        return dated or (named and (_mostly(source, name, r".*\d.*") or _parts([name]).keys() == {"month"}))
+    steps = numbers.diff().dropna()
+    steps = steps[steps != 0]
+    if len(steps) and _mostly(source, name, YEAR):
+        return (steps.abs() == 1).mean() >= IN_ORDER or (first and (steps < 0).all())
+    return (named or first) and len(steps) > 2 and (steps == -1).mean() >= IN_ORDER
+
+
+def _named_as_time(name: str) -> bool:
+    return bool(DATED_NAME.fullmatch(fold(name)) or _parts([name]))
 
 
 def _holds_dates(source: Source, name: str) -> bool:
@@ -107,7 +135,7 @@ def _holds_dates(source: Source, name: str) -> bool:
 
 
 def _mostly(source: Source, name: str, pattern: str | re.Pattern[str]) -> bool:
-    sample = respell(source.sample(name, 50)).to_pylist()
+    sample = dates.respell(source.sample(name, SAMPLE)).to_pylist()
     return sum(map(bool, map(re.compile(pattern).fullmatch, sample))) > len(sample) / 2
 
 
@@ -117,7 +145,7 @@ def time_column(source: Source, name: str) -> Times:
         if not isinstance(numbers, np.ndarray) and _mostly(source, name, r"\d+"):  # so that the bad cell is blamed
             numbers = parse_numbers(source.text(name), ".")
         if isinstance(numbers, np.ndarray) and not np.isnan(numbers).all():
-            return _complete(source, Times(from_numbers(numbers, name), [name]))
+            return _complete(source, Times(dates.from_numbers(numbers, name, _named_as_time(name)), [name]))
     return _dates(source, name)
 
 
@@ -128,7 +156,7 @@ def _dates(source: Source, name: str) -> Times:
     elif cells.dtype.kind == "M":
         values, order = pd.DatetimeIndex(cells), None
     else:
-        values, order = parse_dates(source.text(name), name, source.reading.dates, source.flag("dates"))
+        values, order = dates.parse_dates(source.text(name), name, source.reading.dates, source.flag("dates"))
     return _complete(source, Times(values, [name], order))
 
 
@@ -148,32 +176,36 @@ def _parts(names: list[str]) -> dict[str, str]:
     return {part: name for part, pattern in PARTS.items() for name in names if re.fullmatch(pattern, fold(name))}
 
 
-def _from_parts(source: Source, names: list[str]) -> Times | None:
-    parts = _parts(names)
+def _parts_by_place(source: Source, names: list[str]) -> dict[str, str]:
+    """Columns that the user names, in any language, are the year, the month and the day, if the first holds years."""
+    return dict(zip(("year", "month", "day"), names, strict=False)) if _mostly(source, names[0], YEAR) else {}
+
+
+def _from_parts(source: Source, names: list[str], parts: dict[str, str]) -> Times | None:
     layout = next((layout for layout in LAYOUTS if set(layout) <= set(parts)), None)
     if layout is None:
         return None
     columns = [parts[part] for part in layout]
     codes, written = factorize(pc.binary_join_element_wise(*map(source.text, columns), pa.scalar(" ", TEXT)))
-    written = pd.Series(written, dtype="str").str.replace(r"\.0\b", "", regex=True)
+    written = pd.Series(dates.in_english(written.to_pylist()), dtype="str").str.replace(r"\.0\b", "", regex=True)
     written = written.str.replace(" ", LAYOUTS[layout], n=1)
-    dates = parse_days(written, columns[0], "year-first", source.flag("dates"))[0][codes]
-    if dates.hasnans:
-        raise _bad_time(source, columns[-1], dates.isna(), f"gives no date from {', '.join(columns)}")
-    return _with_clock(source, Times(dates, columns), names)
+    days = dates.parse_days(written, columns[0], "year-first", source.flag("dates"))[0][codes]
+    if days.hasnans:
+        raise _bad_time(source, columns[-1], days.isna(), f"gives no date from {', '.join(columns)}")
+    return _with_clock(source, Times(days, columns), names)
 
 
 def _with_clock(source: Source, times: Times, names: list[str]) -> Times:
     """Adds the time of day, if the dates have none and other columns do."""
     names = [name for name in names if name not in times.columns]
-    dates = times.values
-    if not names or not isinstance(dates, pd.DatetimeIndex) or not dates.is_normalized:
+    days = times.values
+    if not names or not isinstance(days, pd.DatetimeIndex) or not days.is_normalized:
         return times
     for name in names:
-        if (clocks := _clocks(source, name, dates)) is not None:
+        if (clocks := _clocks(source, name, days)) is not None:
             if clocks.hasnans:
                 raise _bad_time(source, name, clocks.isna(), "is not a time of day")
-            return Times(dates + clocks, [*times.columns, name], times.order)
+            return Times(days + clocks, [*times.columns, name], times.order)
     parts = _parts(names)
     for part in ("hour", "minute", "second"):
         if part not in parts or not times.values.has_duplicates:
@@ -185,15 +217,60 @@ def _with_clock(source: Source, times: Times, names: list[str]) -> Times:
     return times
 
 
-def _clocks(source: Source, name: str, dates: pd.DatetimeIndex) -> pd.TimedeltaIndex | None:
+def _clocks(source: Source, name: str, days: pd.DatetimeIndex) -> pd.TimedeltaIndex | None:
     """The column's times of day, if it is the clock. A daily table may hold a time of sunrise, which is not."""
     named = fold(name) in ("time", "时间", "uhrzeit")
-    if not (named or (CLOCK_NAME.search(fold(name)) and dates.has_duplicates)):
+    if not (named or (CLOCK_NAME.search(fold(name)) and days.has_duplicates)):
         return None
     if _mostly(source, name, f"(?i)(?:0 days )?{CLOCK}") and not _mostly(source, name, r"\d+\.\d+"):
-        return parse_clocks(pc.replace_substring(source.text(name), "0 days ", ""))
-    if named and dates.has_duplicates and _mostly(source, name, r"\d{3,6}"):  # 930 or 093000
+        return dates.parse_clocks(pc.replace_substring(source.text(name), "0 days ", ""))
+    if named and days.has_duplicates and _mostly(source, name, r"\d{3,6}"):  # 930 or 093000
         text = source.text(name)
         text = pc.utf8_lpad(text, 6 if pc.max(pc.utf8_length(text)).as_py() > 4 else 4, "0")
-        return parse_clocks(pc.replace_substring_regex(pc.utf8_rpad(text, 6, "0"), "^(..)(..)", r"\1:\2:"))
+        return dates.parse_clocks(pc.replace_substring_regex(pc.utf8_rpad(text, 6, "0"), "^(..)(..)", r"\1:\2:"))
+    return None
+
+
+def melt(source: Source, name: str, taken: list[str]) -> tuple[Source, Times] | None:
+    """A wide table with a row for each cell that is not empty, in a column called `name`. None if it is not wide.
+
+    The header holds whole times, or a part of them whose rest is in a column that is not `taken`: the year beside
+    months or quarters, the month beside years, or the date beside times of day.
+    """
+    labels = dict(zip(source.cells, dates.in_english(list(source.cells)), strict=True))
+    labels |= {column: year[1] for column in labels if (year := YEAR.fullmatch(column))}
+    for kind, rest in (YEAR, _PART_OF_YEAR), (DATE, None), (_PART_OF_YEAR, YEAR), (_CLOCK, DATE):
+        columns = [column for column, label in labels.items() if kind.fullmatch(label)]
+        if len(columns) < LEAST_TIME_COLUMNS:
+            continue
+        others = [column for column in labels if column not in columns]
+        beside = _column_of(source, [column for column in others if column not in taken], rest) if rest else None
+        if beside is not None or kind in (YEAR, DATE):
+            break
+    else:
+        return None
+
+    check_shape(len(source.lines) * len(columns), len(others) + 2)
+    values = pd.concat([source.cells[column] for column in columns], ignore_index=True)
+    kept = np.flatnonzero(values.notna() & (values != ""))
+    across, rows = np.divmod(kept, len(source.lines))
+    written = pd.Series([labels[column] for column in columns], dtype="str").iloc[across].reset_index(drop=True)
+    if beside is None:
+        written += "-01" * (kind is YEAR)
+    else:
+        parts = [written, beside.iloc[rows].reset_index(drop=True)][:: 1 if kind is YEAR else -1]
+        written = parts[0] + " " + parts[1].str.replace("[月월]", " 1", regex=True)
+    time = distinct([*others, name, "time"])[-1]
+    cells = {column: source.cells[column].iloc[rows] for column in others} | {name: values.iloc[kept], time: written}
+    long = replace(source, cells=cells, lines=source.lines[rows], index=[])
+    long.notes.append(f"Wide table: the columns from {columns[0]} to {columns[-1]} are read as times of {name!r}")
+    return long, _dates(long, time)
+
+
+def _column_of(source: Source, names: list[str], pattern: re.Pattern[str]) -> pd.Series | None:
+    """The first of the columns whose cells all match, in English."""
+    for name in names:
+        if all(map(pattern.fullmatch, dates.in_english(source.sample(name, SAMPLE).to_pylist()))):
+            cells = pd.Series(dates.in_english(source.text(name).to_pylist()), dtype="str")
+            return cells.str.replace(f"^{YEAR.pattern.removeprefix('(?i)')}$", r"\1", regex=True)
     return None
