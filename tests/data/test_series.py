@@ -28,6 +28,15 @@ def test_the_default_is_the_sp500_with_close_first():
     assert train.max() < val.min() and val.max() < test.min() and len(test) == round(5031 * 0.15)
 
 
+@pytest.mark.parametrize("names", [["Close/Last", "Volume"], ["Price", "Vol."], ["收盘价", "成交量"]])
+def test_an_export_may_have_its_own_names(names, tmp_path):
+    prices().set_axis(["Open", *names], axis=1)[::-1].to_csv(path := tmp_path / "export.csv")
+    data = Stock(path)
+    data.setup("fit")
+    np.testing.assert_allclose(data.frame, prices()[["Close", "Volume"]])
+    assert data.frame.index.equals(prices().index)
+
+
 def test_test_rows_change_nothing_that_is_fitted_and_no_rollout(command):
     frame, changed = prices(), prices()
     changed.iloc[255:] *= 1.5

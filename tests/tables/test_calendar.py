@@ -82,6 +82,17 @@ def test_offsets_in_a_file_give_a_zone_that_knows_the_next_change(save):
     ]
 
 
+@pytest.mark.parametrize("weeks", [[4, 4, 5], [4, 5, 4], [5, 4, 4]])
+@pytest.mark.parametrize("rows", [30, 31, 32])
+def test_fiscal_periods_go_on_in_their_pattern_after_a_year_of_53_weeks(weeks, rows):
+    lengths = np.array(weeks * 14) + (np.arange(42) == 11)
+    times = pd.Timestamp("2020-02-01") + pd.to_timedelta(7 * lengths.cumsum(), unit="D")
+    table = series_at(times[:rows].delete(20))
+    assert table.calendar.after(times[rows - 1], 42 - rows).tolist() == times[rows:].tolist()
+    assert table.calendar.regular(table.frame).index.tolist() == times[:rows].tolist()
+    assert table.calendar.seasons == [3, 12]
+
+
 def test_a_loggers_jitter_is_no_gap():
     times = pd.date_range("2024-01-01", periods=5000, freq="min")
     times += pd.to_timedelta(np.random.default_rng(0).integers(-2000, 2000, 5000), unit="ms")

@@ -1,9 +1,13 @@
 """Layouts, encodings, limits and the messages for files that cannot be read."""
 
+import bz2
 import gzip
 import io
+import lzma
 import subprocess
 import sys
+import zipfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -89,6 +93,30 @@ def test_a_mistaken_option_is_named(options, message, save):
         read_table(save("date,y\n" + ROWS), "y", **options)
 
 
+def zipped(**members):
+    with zipfile.ZipFile(data := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(f"{name}.csv", content)
+    return data.getvalue()
+
+
+@pytest.mark.parametrize(
+    "pack", [gzip.compress, bz2.compress, lzma.compress, lambda data: zipped(about="a,b", data=data)]
+)
+def test_a_packed_file_reads_as_its_content(pack, save):
+    assert read_table(save(pack(b"date,y\n" + ROWS.encode())), "y").y.tolist() == [1.5, 2.5, 3.5]
+
+
+def test_no_part_of_an_archived_table_is_passed_over(save):
+    with pytest.raises(UserError, match="several tables"):
+        read_table(save(zipped(first="date,y\n" + ROWS, second="date,y\n2025-01-01,4\n")), "y")
+
+
+def test_an_old_workbook_is_read():
+    frame = read_table(Path(__file__).with_name("sales.xls.gz"), "y")
+    assert frame.y.to_dict() == dict(zip(pd.date_range("2024-01-01", periods=3), [1.5, 2.5, 3.5], strict=True))
+
+
 def test_the_sheet_with_the_target_is_read(tmp_path):
     with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
         pd.DataFrame({"notes": range(20)}).to_excel(book, sheet_name="About")
@@ -123,7 +151,7 @@ def test_the_sheet_with_the_target_is_read(tmp_path):
         ("y\n0.05\n4.9%\n0.07\n", "line 3, column 'y'"),
         ("y\n1\n2\0\n", "NUL character on line 3"),
         ("Date,y\n,1\n,2\n", "line 2, column 'Date'"),
-        ("Tag,y\n3. Okt 2024,1\n2. Okt 2024,2\n", "line 2, column 'Tag'"),
+        ("Tag,y\n3. Xyz 2024,1\n2. Xyz 2024,2\n", "line 2, column 'Tag'"),
         ("at,y\n2024-01-01 00:00+99:00,1\n", "line 2, column 'at'"),
         ("Date,y\n" + "".join(f"202401{day},1\n" for day in (*range(10, 22), 222)), "line 14, column 'Date'"),
         ("Date,y\n20240101,1\n20240102,1\nsoon,1\n", "line 4, column 'Date'"),

@@ -1,4 +1,4 @@
-"""Numbers, and the numbers that stand for missing values."""
+"""Numbers, and missing-value codes."""
 
 import numpy as np
 import pandas as pd
@@ -10,12 +10,13 @@ from lstmlab.tables import read_series, read_table
 RANDOM = np.random.default_rng(0)
 LEVEL = 50 * np.exp(RANDOM.normal(0, 0.01, 500).cumsum())
 NOISY = RANDOM.gamma(2, 40, 500).round()
+PRICE = 5 * np.exp(RANDOM.normal(0.008, 0.01, 500).cumsum())
 ROWS = [40, 41, 42, 100, 170, 171, 230, 300, 333, 334, 401, 460]
 
 
-def holding(name, values, stand_in, rows=ROWS):
+def holding(name, values, code, rows=ROWS):
     frame = pd.DataFrame({name: values}, dtype=float)
-    frame.loc[rows, name] = stand_in
+    frame.loc[rows, name] = code
     return frame
 
 
@@ -37,6 +38,11 @@ def holding(name, values, stand_in, rows=ROWS):
         ("3.5万", 35000),
         ("12 kg", 12),
         ("TRUE", 1),
+        ("<1", 0.5),
+        ("12.5 p", 12.5),
+        ("kr. 1.234,5", 1234.5),
+        ("$1.5e-3", 0.0015),
+        ("１２", 12),
     ],
 )
 def test_ways_to_write_a_number(text, number):
@@ -50,26 +56,26 @@ def test_other_columns_tell_the_decimal_mark(save):
 
 
 @pytest.mark.parametrize(
-    ("name", "values", "stand_in"),
-    [("NOx", NOISY, -200), ("T", LEVEL - 50, -9999), ("wind", LEVEL, 999.9), ("Close", LEVEL, 0), ("收盘价", LEVEL, 0)],
+    ("name", "values", "code"),
+    [("NOx", NOISY, -200), ("T", LEVEL - 50, -9999), ("wind", LEVEL, 999.9), ("x", PRICE, 0)],
 )
-def test_a_sure_stand_in_is_missing_and_is_named(name, values, stand_in):
-    frame = holding(name, values, stand_in)
+def test_a_sure_code_is_missing_and_is_named(name, values, code):
+    frame = holding(name, values, code)
     table = read_series(frame, name)
     assert np.flatnonzero(table.frame[name].isna()).tolist() == ROWS
-    assert f"--real '{name}={stand_in}'" in table.account
+    assert f"--real '{name}={code}'" in table.account
     assert read_series(frame.iloc[39:42], **table.options).frame[name].isna().sum() == 2  # too few rows to judge anew
-    kept = read_table(frame, name, real=stand_in)
+    kept = read_table(frame, name, real=code)
     assert not read_table(kept, name)[name].hasnans
 
 
-@pytest.mark.parametrize(("values", "stand_in"), [(LEVEL, 0), (LEVEL, -1)])
-def test_a_doubtful_stand_in_is_asked_about(values, stand_in):
-    frame = holding("pressure", values, stand_in).assign(rain=0.0)
+@pytest.mark.parametrize(("values", "code"), [(LEVEL, 0), (LEVEL, -1)])
+def test_a_doubtful_code_is_asked_about(values, code):
+    frame = holding("pressure", values, code).assign(rain=0.0)
     with pytest.raises(UserError, match=r"--missing.*--real"):
         read_table(frame, "pressure")
     assert not read_table(frame, "rain").pressure.hasnans
-    cleared = read_table(frame, "pressure", missing=f"pressure={stand_in}")
+    cleared = read_table(frame, "pressure", missing=f"pressure={code}")
     assert cleared.isna().sum().tolist() == [len(ROWS), 0]
 
 
@@ -79,7 +85,7 @@ def test_a_doubtful_stand_in_is_asked_about(values, stand_in):
         holding("y", NOISY * (RANDOM.random(500) < 0.3), 0),
         holding("y", RANDOM.poisson(3, 500), 0),
         holding("y", 5000 + 10 * NOISY, 0),
-        holding("Sales", LEVEL, 0),
+        holding("Close", RANDOM.normal(100, 2, 500), 0),
         holding("y", LEVEL, 0, rows=range(0, 500, 7)),
         holding("y", np.maximum(0, np.sin(np.arange(500) / 3.82)) * 800, 0),
         holding("Low", (10 * np.sin(np.arange(500) / 58) + 10).round(), 0, rows=[]),
@@ -91,6 +97,24 @@ def test_a_doubtful_stand_in_is_asked_about(values, stand_in):
 )
 def test_real_values_pass_untouched(frame):
     assert read_table(frame, frame.columns[0]).iloc[:, 0].tolist() == frame.iloc[:, 0].tolist()
+
+
+@pytest.mark.parametrize("name", ["Close", "Sales", "收盘价", "rate"])
+def test_a_name_changes_no_value(name):
+    assert not read_table(holding(name, RANDOM.poisson(60, 500), 0), name)[name].hasnans
+    for values, code, rows in (LEVEL, 0, ROWS), (900 + NOISY, -100, range(5, 500, 37)):
+        with pytest.raises(UserError, match="--real"):
+            read_table(holding(name, values, code, rows), name)
+
+
+def test_series_of_different_sizes_do_not_make_zero_a_code():
+    sizes = np.repeat(10.0 ** np.arange(5), 100)
+    frame = holding("y", sizes * RANDOM.normal(1, 0.01, 500), 0).assign(id=sizes)
+    assert not read_table(frame, "y", id="id").y.hasnans
+
+
+def test_the_marks_of_statistics_offices_are_missing(save):
+    assert read_table(save("y\n1\n:\n***\n: c\n5\n"), "y").y.count() == 2
 
 
 def test_a_value_that_proved_real_is_not_questioned_in_newer_rows():

@@ -13,8 +13,13 @@ import torch
 from lstmlab.data.base import DataModule, Splits, Windows
 from lstmlab.errors import UserError
 from lstmlab.networks.next_step import to_working_scale
-from lstmlab.tables import Reading, SeriesTable, read_series
-from lstmlab.tables.reading import train_flag
+from lstmlab.tables import Reading, SeriesTable, read_rows, read_series
+from lstmlab.tables.reading import fold, train_flag
+
+_SYNONYMS = {  # what price exports call these columns, the likeliest first
+    "close": ["Close/Last", "Last", "收盘价", "收盘", "Schlusskurs", "Schluss", "Adj Close", "Price"],
+    "volume": ["Vol.", "Vol", "成交量", "Volumen"],
+}
 
 
 class Series(DataModule):
@@ -58,7 +63,7 @@ class Series(DataModule):
 
     @classmethod
     def read(cls, source: Any, facts: dict[str, Any]) -> pd.DataFrame:
-        table = read_series(source, facts["columns"], **facts.get("reading", {}))
+        table = _read(source, facts["columns"], facts.get("reading", {}))
         return _complete_rows(table).set_axis(facts["columns"], axis=1)
 
 
@@ -86,7 +91,7 @@ class Stock(Series):
     """Daily prices from a file; by default the S&P 500 from 1999 to 2018, as the `arch` package ships it.
 
     Args:
-        columns: The first is the one that is scored.
+        columns: The first is the one that is scored. Close and Volume are also found under other exports' names.
         time: The column of dates, found if not given. "none" takes the rows in order.
     """
 
@@ -110,10 +115,19 @@ class Stock(Series):
         self.reading: dict[str, Any] = asdict(reading or Reading()) | {"time": time}
 
     def load(self) -> pd.DataFrame:
-        table = read_series(self.path or _sp500_file(), self.columns, flag=train_flag, **self.reading)
+        table = _read(self.path or _sp500_file(), self.columns, self.reading, flag=train_flag)
         self.facts = {"reading": {name: table.options[name] for name in self.reading}}
         self.account = table.account if self.path else ""
         return _complete_rows(table)
+
+
+def _read(source: Any, columns: list[str], reading: dict[str, Any], **options: Any) -> SeriesTable:
+    """Reads the columns or, for one that the table lacks, a synonym."""
+    how = Reading.of({name: value for name, value in reading.items() if name != "time"})
+    present = {*map(fold, read_rows(source, [], reading=how))} if _SYNONYMS.keys() & map(fold, columns) else set()
+    choices = ([name, *_SYNONYMS.get(fold(name), [])] for name in columns)
+    found = [next((name for name in names if fold(name) in present), names[0]) for names in choices]
+    return read_series(source, found, absent="missing", transactions=False, **reading, **options)
 
 
 def _sp500_file() -> Path:

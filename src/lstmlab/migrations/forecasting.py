@@ -176,6 +176,16 @@ class Forecasting(Task):
         return torch.cat(terms, -1)
 
 
+def _read(source: Any, options: dict[str, Any]) -> SeriesTable:
+    """As format 1 read it: it knew no transactions, and numbered the rows where it did not understand their times."""
+    try:
+        return read_series(source, transactions=False, **options)
+    except UserError:
+        if options["time"] or options.get("calendar", {}).get("kind") != "numbers":
+            raise
+        return read_series(source, transactions=False, **options | {"time": "none"})
+
+
 class Table(DataModule):
     """The table that the run was trained on. It is the one batch of the test split."""
 
@@ -189,14 +199,14 @@ class Table(DataModule):
 
     def test_dataloader(self) -> Any:
         assert self.file
-        return iter([read_series(self.file, **asdict(self.reading))])
+        return iter([_read(self.file, asdict(self.reading) | {"absent": "missing"})])
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         return batch
 
     @classmethod
     def read(cls, source: Any, facts: dict[str, Any]) -> SeriesTable:
-        return read_series(source, **facts["reading"])
+        return _read(source, facts["reading"])
 
 
 class RetiredTable(Table):

@@ -96,15 +96,17 @@ class Calendar:
         (first, step), (last, _) = self._positions(starts), self._positions(ends)
         return np.rint((last - first) / step).astype(int)
 
-    def check(self, times: pd.Index, series: np.ndarray) -> None:
-        """Refuses times that are spaced otherwise than those that the calendar came from."""
+    def check(self, times: pd.Index, series: np.ndarray, sparse: bool = False) -> None:
+        """Refuses times that are spaced otherwise than the calendar's own. `sparse` ones may lack most rows."""
         if isinstance(times, pd.DatetimeIndex) == (self.kind == "numbers"):
             expected = "no dates" if self.kind == "numbers" else "dates"
             raise UserError(f"The model was trained on a table with {expected}; this one must be like it.")
         rows = spread(len(times))
         positions, step = self._positions(times[rows])
         steps = np.diff(positions)[(np.diff(rows) == 1) & (np.diff(series[rows]) == 0)] / step
-        if self.even and len(steps) > 2 and ((np.rint(steps) == 1).mean() < 0.1 or (steps < 0.5).mean() > 0.25):
+        if not self.even or len(steps) <= 2:
+            return
+        if (steps < 0.5).mean() > 0.25 or (not sparse and (np.rint(steps) == 1).mean() < 1 / MAX_GROWTH):
             raise UserError(f"The model was trained on a row {self}, but this table is spaced otherwise. Resample it.")
 
     @property

@@ -86,9 +86,11 @@ _IN_WORDS = {  # applied in turn
 
 def respell(text: Cells) -> Cells:
     """The dates in spellings that `DATE` matches."""
+    first = text[:5].to_pylist()
     for pattern, usual in REWRITES.items():
-        if any(re.match(pattern, cell) for cell in text[:5].to_pylist()):
+        if any(re.match(pattern, cell) for cell in first):
             text = pc.replace_substring_regex(text, pattern, usual)
+            first = text[:5].to_pylist()
     if any(_WORDED_DATE.fullmatch(shape) and not DATE.fullmatch(shape) for shape in shapes(text)[1]):
         return pa.array(in_english(text.to_pylist()), TEXT)
     return text
@@ -110,7 +112,7 @@ def _date_words(language: str) -> dict[str, str]:
     """A language's names of months in English, and a blank for its weekdays and for words such as "de"."""
     from babel import Locale  # only such files pay for the import
 
-    locale, words = Locale.parse(language), dict.fromkeys(["de", "del", "den", "r", "г", "года", "uhr"], "")
+    locale, words = Locale.parse(language), dict.fromkeys(["de", "del", "den", "er", "r", "г", "года", "uhr"], "")
     forms = [(context, width) for context in ("format", "stand-alone") for width in ("wide", "abbreviated")]
     words |= {_plain(name): "" for context, width in forms for name in locale.days[context][width].values()}
     months = {_plain(name): MONTHS[n - 1] for c, width in forms for n, name in locale.months[c][width].items()}
@@ -203,7 +205,7 @@ def _order(form: str) -> str | None:
 
 
 def _with_format(days: pd.Series, form: str) -> pd.DatetimeIndex:
-    times = pd.DatetimeIndex(pd.to_datetime(days, format=form, errors="coerce")).as_unit("us")
+    times = pd.DatetimeIndex(pd.to_datetime(days, format=form, errors="coerce", cache=False)).as_unit("us")
     if "%y" in form:  # 49 is 1949: data looks back much further than it looks ahead
         times = times.where(times.year <= datetime.date.today().year + 10, times - pd.DateOffset(years=100))
     return times

@@ -101,7 +101,7 @@ def _limited(stream: IO[bytes], path: str | Path) -> bytes:
 
 
 def _unzipped(data: bytes, path: str | Path, notes: list[str]) -> bytes:
-    """An archive's largest file, beside which downloads put their notes. A workbook, which is a zip too, stays whole."""
+    """An archive's largest file, beside which downloads put their notes. A workbook, a zip too, stays whole."""
     archive = zipfile.ZipFile(io.BytesIO(data))
     members = sorted(archive.infolist(), key=lambda member: -member.file_size)
     if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
@@ -214,7 +214,10 @@ def _split(text: str, separator: str, widths: list[int]) -> Grid:
             # On several threads, Arrow does not number the rows that it hands back.
             pyarrow.csv.ReadOptions(column_names=names, use_threads=not handler, block_size=LONGEST_ROW),
             pyarrow.csv.ParseOptions(
-                delimiter=separator, newlines_in_values='"' in text, ignore_empty_lines=False, invalid_row_handler=handler
+                delimiter=separator,
+                newlines_in_values='"' in text,
+                ignore_empty_lines=False,
+                invalid_row_handler=handler,
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, TEXT), check_utf8=False),
         )

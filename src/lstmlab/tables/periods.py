@@ -53,9 +53,8 @@ def duplicate_rows(frame: pd.DataFrame, id: str | None, targets: list[str]) -> n
     copies = copied_rows(frame, repeats)
     kept = frame[~copies]
     if (copies != repeats).any():  # a log of transactions, where only a number for each tells a copy from a twin
-        return copies & (
-            copies.any() and any(kept[name].astype("str").is_unique for name in frame.columns.difference(targets))
-        )
+        others = frame.columns.difference(targets) if copies.any() else []
+        return copies & any(kept[name].astype("str").is_unique for name in others)
     counts = kept[targets or list(frame)].astype("str").value_counts(dropna=False).to_numpy(float)
     alike = (counts * (counts - 1)).sum() / max(len(kept) * (len(kept) - 1), 1)  # the chance that two rows agree
     return copies & (len(kept) > 1 and (copies.mean() <= STRAY or alike ** copies.sum() < UNLIKELY))
@@ -145,20 +144,15 @@ class Period:
         return localize(pd.DatetimeIndex(starts.astype("M8[us]"), name=times.name), times.tz)
 
     def check_coarser(self, times: pd.DatetimeIndex) -> None:
-        """Refuses a period that is shorter than the step between the table's times."""
-        times = times.unique().sort_values()
-        own, rolled = infer_calendar(times, np.zeros(len(times))), self.calendar(times)
-        starts = self.starts(times)
-        if own.even and len(times) > 3 and rolled.distances(starts[:-1], starts[1:]).min() > 1:
-            regular = len(own.gaps(times, np.zeros(len(times)))[0]) < len(times) / 2
-            if regular:
-                raise UserError(
-                    f"The table has a row {own}, which --every {self.name} cannot split. Name a longer step."
-                )
+        """Refuses a period that is shorter than the step between these times, which are sorted and distinct."""
+        one, starts = np.zeros(len(times)), self.starts(times)
+        if len(times) > 3 and self.calendar(times).distances(starts[:-1], starts[1:]).min() > 1:
+            own = infer_calendar(times, one)
+            if own.even and len(own.gaps(times, one)[0]) < len(times) / 2:
+                raise UserError(f"The table has a row {own}, which --every {self.name} cannot split into shorter ones.")
 
     def unfinished(self, times: pd.DatetimeIndex) -> list[pd.Timestamp]:
-        """The starts of the first and the last period, where the times cover only a part of them."""
-        times = times.unique().sort_values()
+        """The starts of the first and the last period, where these sorted and distinct times cover only a part."""
         own, spans = infer_calendar(times, np.zeros(len(times))), times.to_series().groupby(self.starts(times))
         first, last = pd.DatetimeIndex(spans.first()), pd.DatetimeIndex(spans.last())
         starts = self.starts(first)
@@ -173,23 +167,40 @@ class Period:
         return found
 
 
-def roll_up(frame: pd.DataFrame, id: str | None, period: Period, targets: list[str], aggregate: str) -> pd.DataFrame:
-    """A row for each series and period. Numbers that are no target give their mean, and text its first value."""
+def roll_up(
+    frame: pd.DataFrame,
+    id: str | None,
+    period: Period,
+    targets: list[str],
+    aggregate: str = "sum",
+    scaled: bool = False,
+) -> pd.DataFrame:
+    """A row for each series and period. Numbers that are no target give their mean, and text its first value.
+
+    In a `scaled` sum, a missing value counts as the mean of its period's others.
+    """
     groups = frame.groupby([series_codes(frame, id), period.starts(frame.index)], sort=False)
     columns = {}
     for name in frame:
-        if name in targets and aggregate in ("sum", "count"):
-            columns[name] = groups[name].sum(min_count=1)
+        if name not in targets:
+            columns[name] = groups[name].agg("mean" if frame[name].dtype == float else "first")
+        elif aggregate in ("mean", "last"):
+            columns[name] = groups[name].agg(aggregate)
         else:
-            columns[name] = groups[name].agg(
-                aggregate if name in targets else "mean" if frame[name].dtype == float else "first"
-            )
+            columns[name] = groups[name].sum(min_count=1)
+            if scaled:
+                columns[name] += groups[name].mean() * (groups.size() - groups[name].count())
     return pd.DataFrame(columns).droplevel(0).rename_axis(frame.index.name)
+
+
+def past_times(frame: pd.DataFrame, targets: list[str]) -> pd.Index:
+    """The times of the rows that have a target."""
+    return frame.index[frame[targets].notna().any(axis=1)]
 
 
 def with_zeros(frame: pd.DataFrame, id: str | None, calendar: Calendar, targets: list[str]) -> pd.DataFrame:
     """With a target of zero at each time that is absent between a series' first row and the table's last target."""
-    series, last = series_codes(frame, id), frame.index[frame[targets].notna().any(axis=1)].max()
+    series, last = series_codes(frame, id), past_times(frame, targets).max()
     rows, counts = calendar.gaps(frame.index, series, holidays=True)
     ends = np.append(np.flatnonzero(np.diff(series)), len(frame) - 1)
     rows, counts = np.append(rows, ends), np.append(counts, np.full(len(ends), np.iinfo(int).max))
@@ -236,8 +247,7 @@ def check_absent(frame: pd.DataFrame, id: str | None, calendar: Calendar, target
 
 
 def find_flags(frame: pd.DataFrame, names: list[str]) -> list[str]:
-    """The columns that mark some rows and leave the others blank: with a 1 or, on a minority, with any one number or
-    with words."""
+    """The columns that mark some rows and leave the rest blank. A mark is a 1 or, if rare, words or any one number."""
     flags = []
     for name in names:
         if blanks := frame[name].isna().sum():

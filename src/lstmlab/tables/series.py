@@ -111,14 +111,15 @@ def read_series(
     frame = _typed_frame(opened, found, ids, used, [] if counting else targets, sentinels)
     frame = _in_order(opened, frame, id, targets, used, transactions=transactions, rolled=bool(reading.every))
     series = series_codes(frame, id)
-    for name in frame:
+    for name, column in list(frame.items()):
         if counting and name in targets:
-            frame[name] = np.where(frame[name].notna(), 1.0, np.nan)
-        elif frame[name].dtype == float:
-            values = frame[name].to_numpy()
+            frame[name] = np.where(column.notna(), 1.0, np.nan)
+        elif column.dtype == float:
+            values = column.to_numpy()
             if (cleared := sentinels.clear(name, values, series, asked=name in used)) is not values:
                 frame[name] = cleared
-        if name in targets and frame[name].isna().all():
+    for name in targets:
+        if frame[name].isna().all():
             raise UserError(f"Column {name!r} holds no values. Name another one.")
 
     settled = {"target": targets, "inputs": inputs, "known": known, "time": as_list(reading.time), "id": ids}
@@ -127,7 +128,7 @@ def read_series(
     table = SeriesTable(
         frame, targets, inputs, known, id, Calendar(), options, [*opened.notes, *sentinels.found.values()]
     )
-    _settle_rows(table, calendar and Calendar(**calendar), flags)
+    _settle_rows(table, Calendar(**calendar) if calendar else None, flags)
     if (future := options.pop("future")) is not None:
         _add_future(table, open_source(future, known, reading, flag), sentinels)
     if len(ids) > 1:
@@ -219,33 +220,32 @@ def _in_order(
 
 def _settle_rows(table: SeriesTable, earlier: Calendar | None, flags: list[str] | None) -> None:
     """Rolls the rows up, finds their calendar, and fills in the absent rows and blank flags that mean zero."""
-    options, id = table.options, table.id
-    targets = table.targets or [name for name in table.frame if table.frame[name].dtype == float]
-    if not earlier:
-        past = table.frame[targets].notna().any(axis=1)
-        flags = periods.find_flags(table.frame.loc[past, table.inputs + table.known], table.inputs + table.known)
+    options, id, drivers = table.options, table.id, table.inputs + table.known
+    targets = table.targets or list(table.frame.columns[table.frame.dtypes == np.dtype(float)])
+    if drivers and not earlier:
+        flags = periods.find_flags(table.frame[table.frame[targets].notna().any(axis=1)], drivers)
     options["flags"] = flags = flags or []
     if options["every"]:
         summed = options["aggregate"] in (None, "sum", "count")
         options["absent"] = options["absent"] or ("zero" if summed else "missing")
         table.calendar = _roll_up(table, targets, check=not earlier)
-    frame, series = table.frame, series_codes(table.frame, id)
+    frame, series, zeros = table.frame, series_codes(table.frame, id), options["absent"] == "zero"
     if earlier:
-        earlier.check(frame.index, series)
+        earlier.check(frame.index, series, sparse=zeros)
         table.calendar = earlier
     elif not options["every"]:
-        table.calendar = (full_calendar if options["absent"] == "zero" else infer_calendar)(frame.index, series)
+        table.calendar = (full_calendar if zeros else infer_calendar)(frame.index, series)
         for target in [] if options["absent"] else table.targets:
             periods.check_absent(frame, id, table.calendar, target)
-    if options["absent"] == "zero":
+    if zeros:
         if not table.calendar.even:
             raise UserError("The times lie on no regular step, so none is absent. Pass --every day (or week, ...).")
         table.frame = periods.with_zeros(frame, id, table.calendar, targets)
         if added := len(table.frame) - len(frame):
             table.notes.append(f"Times without a row, read as zero: {added:,}")
-    if table.known and table.frame[table.known].isna().any(axis=None):  # a plan may mark only the days of a promotion
-        coming = table.frame.index > table.frame.index[table.frame[targets].notna().any(axis=1)].max()
-        for name in periods.find_flags(table.frame[coming], _binary(table)):
+    if binary := _binary(table):  # a plan may mark only the days of a promotion, though the history has its zeros
+        coming = table.frame.index > periods.past_times(table.frame, targets).max()
+        for name in periods.find_flags(table.frame[coming], binary):
             table.frame.loc[coming & table.frame[name].isna(), name] = 0.0
     table.frame = periods.fill_flags(table.frame, flags)
     table.notes += [f"Blanks in {name!r} are read as no, since it only marks some rows" for name in flags]
@@ -258,28 +258,31 @@ def _binary(table: SeriesTable) -> list[str]:
 
 def _roll_up(table: SeriesTable, targets: list[str], check: bool) -> Calendar:
     """Replaces the table's rows by its periods, and gives their calendar."""
-    frame, aggregate = table.frame, table.options["aggregate"] or "sum"
-    past = frame.index[frame[targets].notna().any(axis=1)]
-    period = periods.Period.of(table.options["every"], past)
+    options, id, aggregate = table.options, table.id, table.options["aggregate"] or "sum"
+    frame = table.frame[list(dict.fromkeys([*options["id"], *as_list(id), *targets, *table.inputs, *table.known]))]
+    past = periods.past_times(frame, targets).unique().sort_values()
+    period = periods.Period.of(options["every"], past)
     if check:
         period.check_coarser(past)
-    names = dict.fromkeys([*table.options["id"], *as_list(table.id), *targets, *table.inputs, *table.known])
-    numeric_flags = [name for name in table.options["flags"] if frame[name].dtype == float]
-    rolled = periods.roll_up(
-        periods.fill_flags(frame[list(names)], numeric_flags), table.id, period, targets, aggregate
-    )
     table.notes.append(f"Rolled up: {len(frame):,} rows, to their {aggregate} every {period.name}")
-    if aggregate == "sum" and (blanks := frame.loc[frame.index <= past.max(), targets].isna().sum().sum()):
-        table.notes.append(f"Blank values, which add nothing to a sum: {blanks:,}")
+    scaled = False
+    if aggregate == "sum" and not periods.repeated_times(frame, id).any():  # then a blank is a part of a sum, lost
+        own = infer_calendar(frame.index, series_codes(frame, id))
+        frame, scaled = own.regular(frame, id) if options["absent"] == "missing" else frame, own.even
+    if aggregate == "sum" and (blanks := frame.loc[frame.index <= past[-1], targets].isna().sum().sum()):
+        meaning = "count as the mean of their period's others" if scaled else "add nothing to a sum"
+        table.notes.append(f"Missing values, which {meaning}: {blanks:,}")
+    frame = periods.fill_flags(frame, [name for name in options["flags"] if frame[name].dtype == float])
+    rolled = periods.roll_up(frame, id, period, targets, aggregate, scaled)
     for start in period.unfinished(past):
         table.notes.append(f"Left out as unfinished: the {period.name} from {pd.Index([start]).astype(str)[0]}")
-        if start > past.min() and table.known:  # it is the first to be forecast, so its known inputs stay
+        if start > past[0] and table.known:  # it is the first to be forecast, so its known inputs stay
             rolled.loc[rolled.index == start, targets] = np.nan
         else:
             rolled = rolled[rolled.index != start]
     if rolled[targets].isna().all(axis=None):
         raise UserError(f"The table holds no whole {period.name}. Pass a shorter step to --every.")
-    table.frame = rolled.assign(**{name: rolled[name].cat.remove_unused_categories() for name in as_list(table.id)})
+    table.frame = rolled.assign(**{name: rolled[name].cat.remove_unused_categories() for name in as_list(id)})
     return period.calendar(past)
 
 
@@ -344,7 +347,7 @@ def _read_plan(table: SeriesTable, source: Source, sentinels: Sentinels) -> pd.D
             plan.index.tz_convert(zone) if plan.index.tz and zone else localize(plan.index.tz_localize(None), zone)
         )
         if options["every"]:
-            plan = periods.roll_up(plan, id, periods.Period.of(options["every"], table.frame.index), [], "mean")
+            plan = periods.roll_up(plan, id, periods.Period.of(options["every"], table.frame.index), [])
     if found:
         table.calendar.check(plan.index, series_codes(plan, id))
     return periods.fill_flags(plan, [name for name in words if name in flags]).rename_axis("time" if found else "row")

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import TypeAlias
 
@@ -49,12 +50,14 @@ class Source:
     def sample(self, name: str, count: int) -> Cells:
         """So many cells of `text`, from end to end."""
         rows = spread(len(self.lines), count)
-        return as_cells(self.cells[name].iloc[rows])
+        return self.text(name).take(rows) if self.unit == "line" else as_cells(self.cells[name].iloc[rows])
 
-    @property
+    @cached_property
     def has_points(self) -> bool:
         """Whether a point is surely the decimal mark."""
-        return self.reading.decimal == "." if self.reading.decimal else self.separator == "," and self._votes >= 0
+        if self.reading.decimal or self.separator != ",":
+            return self.reading.decimal == "."
+        return not any(pc.any(pc.match_substring(cells, ",")).as_py() for cells in self._voters) or self._votes >= 0
 
     def decimal_mark(self, name: str, sample: Counter[str]) -> str:
         """The column's own shapes decide, then the other columns. Is 1,234 a thousand? If nothing tells, ask."""
@@ -74,9 +77,13 @@ class Source:
         return "," if votes < 0 else "."
 
     @cached_property
+    def _voters(self) -> list[Cells]:
+        texts = (name for name, cells in self.cells.items() if cells.dtype.kind in "OU")
+        return [self.sample(name, VOTING_ROWS) for name in islice(texts, VOTING_COLUMNS)]
+
+    @cached_property
     def _votes(self) -> int:
-        texts = [name for name, cells in self.cells.items() if cells.dtype.kind in "OU"][:VOTING_COLUMNS]
-        return sum(decimal_votes(value_shapes(self.sample(name, VOTING_ROWS)))[0] for name in texts)
+        return sum(decimal_votes(value_shapes(cells))[0] for cells in self._voters)
 
 
 def open_source(origin: Origin, wanted: list[str], reading: Reading, flag: Flag) -> Source:

@@ -15,11 +15,12 @@ from lstmlab.tables.columns import typed_column
 from lstmlab.tables.dates import CLOCK, DATE, DATE_NAME, DATED_NAME, MONTH, YEAR
 from lstmlab.tables.files import check_shape
 from lstmlab.tables.layout import LEAST_TIME_COLUMNS
-from lstmlab.tables.numbers import parse_numbers
+from lstmlab.tables.numbers import parse_numbers, plain_numbers
 from lstmlab.tables.reading import distinct, find_columns, fold
 from lstmlab.tables.source import Source
 
 SAMPLE = 50  # cells from which a column's kind is told
+LEADING = 20  # a time with an unknown name and format is looked for in so many first columns, and in the last
 IN_ORDER = 0.8  # of a time column's steps go one way, though it starts again with each series
 # These match folded names.
 COUNTER_NAME = re.compile(r"t|time(\(.*\)|s|idx|index|step)?|step|period|day|week|month|row|时间")
@@ -35,6 +36,7 @@ PARTS = {
     "minute": "minute|minuto|分钟?|분",
     "second": "second|秒",
 }
+_DATE_PARTS = "|".join(PARTS[part] for part in ("year", "quarter", "month", "week"))
 LAYOUTS = {  # parts that make a date, and what follows the year when they are written as one
     ("year", "month", "day"): " ",
     ("year", "yearday"): " d ",
@@ -75,18 +77,19 @@ def _likeliest(source: Source, names: list[str]) -> Times | None:
     """Written dates come first, then dates in parts, then numbers."""
     ranked = sorted(names, key=lambda name: (name not in source.index, not DATE_NAME.fullmatch(fold(name))))
     dated = (name for name in ranked if _holds_dates(source, name))
-    if (name := next(dated, None)) is not None:
+    name, parts = next(dated, None), _parts(names)
+    if name in (None, parts.get("year")) and (times := _from_parts(source, names, parts)):
+        return times
+    if name is not None:
         if name in source.index:
             return _dates(source, name)
         if not DATE_NAME.fullmatch(fold(name)):  # a day of export or of opening varies less than the time does
             name = max([name, *dated], key=lambda name: len(source.sample(name, 1000).unique()))
         return _with_clock(source, _dates(source, name), names)
-    if times := _from_parts(source, names, _parts(names)):
-        return times
     for name in ranked:
         if _numbers_are_times(source, name, first=name == names[0]) or DATE_NAME.fullmatch(fold(name)):
             return _with_clock(source, time_column(source, name), names)
-    for name in ranked:
+    for name in ranked[:LEADING] + ranked[LEADING:][-1:]:
         if _may_be_times(source, name, first=name == names[0]):  # row order would be a guess: it may be newest first
             raise _bad_time(source, name, np.ones(1, bool), "looks like a time, but is in no known format")
     return None
@@ -110,28 +113,28 @@ def _numbers_are_times(source: Source, name: str, first: bool) -> bool:
 
 def _may_be_times(source: Source, name: str, first: bool) -> bool:
     """Whether a column that could not be read as times still looks as if it ordered the rows."""
-    named, numbers = _named_as_time(name), pd.to_numeric(source.sample(name, 1000).to_pandas(), errors="coerce")
-    if numbers.isna().mean() > 0.5:
-        if len(source.sample(name, 1000).unique()) == 1:
-            return False
+    named, sample = _named_as_time(name), source.sample(name, 1000)
+    if len(sample.unique()) == 1:
+        return False
+    if (numbers := plain_numbers(sample)) is None:
         dated = _mostly(source, name, _SOME_DATE) or (first and _mostly(source, name, r"\D+(?:19|20)\d\d"))
-        return dated or (named and (_mostly(source, name, r".*\d.*") or _parts([name]).keys() == {"month"}))
-    steps = numbers.diff().dropna()
-    steps = steps[steps != 0]
-    if len(steps) and _mostly(source, name, YEAR):
-        return (steps.abs() == 1).mean() >= IN_ORDER or (first and (steps < 0).all())
-    return (named or first) and len(steps) > 2 and (steps == -1).mean() >= IN_ORDER
+        return dated or (named and (_mostly(source, name, r".*\d.*") or "month" in _parts([name])))
+    steps = np.diff(numbers)
+    steps = steps[np.abs(steps) > 0]
+    if len(steps) and np.nanmin(numbers) >= dates.FIRST_YEAR and _mostly(source, name, YEAR):
+        return bool((np.abs(steps) == 1).mean() >= IN_ORDER)
+    return bool((named or first) and len(steps) > 2 and (steps == -1).mean() >= IN_ORDER)
 
 
 def _named_as_time(name: str) -> bool:
-    return bool(DATED_NAME.fullmatch(fold(name)) or _parts([name]))
+    return bool(DATED_NAME.fullmatch(fold(name)) or re.fullmatch(_DATE_PARTS, fold(name)))
 
 
 def _holds_dates(source: Source, name: str) -> bool:
     dtype = source.cells[name].dtype
     if dtype.kind == "M" or isinstance(dtype, pd.PeriodDtype):
         return True
-    return dtype.kind in "OU" and _mostly(source, name, DATE)
+    return dtype.kind in "OU" and plain_numbers(source.sample(name, SAMPLE)) is None and _mostly(source, name, DATE)
 
 
 def _mostly(source: Source, name: str, pattern: str | re.Pattern[str]) -> bool:
@@ -173,7 +176,8 @@ def _complete(source: Source, times: Times) -> Times:
 
 
 def _parts(names: list[str]) -> dict[str, str]:
-    return {part: name for part, pattern in PARTS.items() for name in names if re.fullmatch(pattern, fold(name))}
+    pattern = re.compile("|".join(f"(?P<{part}>{spellings})" for part, spellings in PARTS.items()))
+    return {str(match.lastgroup): name for name in names if (match := pattern.fullmatch(fold(name)))}
 
 
 def _parts_by_place(source: Source, names: list[str]) -> dict[str, str]:

@@ -3,14 +3,16 @@
 import math
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
+from matplotlib.figure import Figure
 from torch import Tensor
 from torch.nn.functional import mse_loss
 
 from lstmlab.errors import UserError
+from lstmlab.figures import MODEL, TRUTH, house_style, new_figure
 from lstmlab.networks.next_step import ChangePredictor
-from lstmlab.plots.series import plot_predictions
 from lstmlab.tasks.base import ExportSpec, Outputs, Report, SequenceInfo, Task
 from lstmlab.tasks.optimization import Optimization
 
@@ -88,7 +90,7 @@ class NextStep(Task):
                     f"\nUp to {min(length, rows):,} steps ahead, its RMSE is {ours:.4g} against {baseline:.4g}."
                 )
             title += f"\nRMSE {ours:.4g}; repeating the last value, {baseline:.4g}"
-            report.figures[figure] = plot_predictions(
+            report.figures[figure] = _plot_predictions(
                 times, truth.numpy(), forecast.numpy(), length, self.columns[0], title
             )
         return report
@@ -110,6 +112,23 @@ class NextStep(Task):
     def sequence_info(self, data: Any, layer: torch.nn.Module) -> SequenceInfo:
         changes = [f"change in {name}" for name in self.columns]
         return SequenceInfo(inputs=changes if self.net.relative else changes + self.columns)
+
+
+@house_style()
+def _plot_predictions(
+    times: Any, truth: np.ndarray, forecast: np.ndarray, length: int, label: str, title: str
+) -> Figure:
+    """Each run of `length` predictions is its own line, with a dot where it starts."""
+    figure = new_figure(9, 3.4)
+    axes = figure.subplots()
+    axes.plot(times, truth, color=TRUTH, linewidth=2.6, alpha=0.45, label="real")
+    length = len(truth) if length == 1 else length
+    for start in range(0, len(truth), length):
+        span, name = slice(start, start + length), None if start else "predicted"
+        axes.plot(times[span], forecast[span], color=MODEL, marker="o", markersize=3, markevery=[0], label=name)
+    axes.set(title=title, xlabel=times.name, ylabel=label)
+    figure.legend(loc="outside upper right", ncols=2)
+    return figure
 
 
 def _rmse(forecast: Tensor, truth: Tensor) -> float:
