@@ -25,6 +25,9 @@ claims:
     of: {cell: lstm}
     below: {cell: rnn}
     log: true
+    why: >-
+      Our setting is at fault. The LSTM's mean error is lower, but it differs so much from clip to clip that five
+      seeds are too few to be sure.
 figures:
   error: {x: max_weights, y: test/mse, hue: cell, log: xy, title: Squared error over the clip's variance}
   clip: {table: example, x: step, y: [target, output], panels: cell, of: {max_weights: 1000, seed: 0}}

@@ -17,6 +17,8 @@ claims:
     score: test/loss
     of: {cell: depth_gated, num_layers: [8, 12]}
     below: {cell: peephole}
+    why: >-
+      Our setting is at fault. In 500 updates neither cell gets 12 layers far from the best constant answer.
   - text: It does better in shallow ones too.
     score: test/loss
     of: {cell: depth_gated, num_layers: [2, 4]}

@@ -38,6 +38,9 @@ parts:
         score: test/accuracy
         of: {cell: lstm1997}
         below: 0.6
+        why: >-
+          Our bound is at fault. The article says only that the state keeps growing, and on some seeds the saturated
+          cell is still right more often than chance.
       - text: With a forget gate, it succeeds.
         score: test/accuracy
         of: {cell: with forget gate}

@@ -30,8 +30,20 @@ parts:
     experiment: lstm_copy
     claims:
       - {text: The LSTM copies at every lag., score: test/accuracy, of: {cell: lstm}, above: 0.9}
-      - {text: So do the 1997 cell and the GRU., score: test/accuracy, of: {cell: [lstm1997, gru]}, above: 0.9}
-      - {text: The RNN cannot copy over 200 steps., score: test/accuracy, of: {cell: rnn, lag: 200}, below: 0.25}
+      - text: So do the 1997 cell and the GRU.
+        score: test/accuracy
+        of: {cell: [lstm1997, gru]}
+        above: 0.9
+        why: >-
+          Our setting is at fault, and no article says so. In 1,200 updates they get about as far as the bare
+          carousel, which knows the digits but not their order.
+      - text: The RNN cannot copy over 200 steps.
+        score: test/accuracy
+        of: {cell: rnn, lag: 200}
+        below: 0.25
+        why: >-
+          Our bound is at fault, not the article. A lucky seed gets beyond chance, 0.125, while still missing most
+          digits.
     figures:
       accuracy: {x: lag, y: test/accuracy, hue: cell, log: x, marks: {chance: 0.125}, title: Copying three digits}
   order:

@@ -30,6 +30,9 @@ claims:
     score: test/nll
     of: {cell: noaf}
     above: {cell: peephole}
+    why: >-
+      Our setting is at fault. Six of 30 brief draws cannot show a gap under about 0.15 nats; the paper compared 20 of
+      200 long ones.
   - text: Coupling the gates and dropping the peepholes cost nothing significant.
     score: test/nll
     of: {cell: [cifg, lstm]}

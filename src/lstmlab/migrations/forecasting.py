@@ -127,8 +127,8 @@ class Forecasting(Task):
         past, known = self._numbers(filled, table.targets + table.inputs), self._numbers(filled, table.known)
         time = np.hstack([self._time(frame.index)[before], self._time(future).reshape(-1, horizon)])
         series = pd.Index(self.ids).get_indexer(ids)
-        past, known, time, series, age = map(torch.from_numpy, (past[before], known[rows], time, series, age))
-        return ids, future, [past, known, self._fourier_terms(time), series, age]
+        calendar = self._fourier_terms(torch.from_numpy(time))
+        return ids, future, [torch.as_tensor(part) for part in (past[before], known[rows], calendar, series, age)]
 
     def _mask_outlying_inputs(self, frame: pd.DataFrame, table: SeriesTable) -> pd.DataFrame:
         """Blanks the first of an input's values beyond its limits. A known one stands if a target moved with it."""

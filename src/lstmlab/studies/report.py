@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from textwrap import fill
 
+import numpy as np
 import pandas as pd
 from torch.utils.tensorboard import SummaryWriter
 
@@ -55,7 +56,8 @@ def write_report(plan: Plan, results: list[pd.DataFrame], folder: Path) -> Study
     question = plan.headline and f"Under test: {_plain(plan.headline)}"  # which the verdicts may refute
     warning = changed_meanwhile(plan, folder)
     blocks = [f"# {_plain(plan.name)}", question, _SMOKE if plan.smoke else _METHOD, _plain(warning)]
-    summary, verdicts, figures = [warning], [], {}
+    summary, verdicts = [warning], []
+    figures: dict[str, np.ndarray] = {}
     for part, table in zip(plan.parts, results, strict=True):
         kept = table[table["kept"]] if part.search else table
         scores = _main_scores(part, table)
