@@ -7,6 +7,8 @@ settings:
     class_path: lstmlab.cells.LSTM1997
     init_args: {forget_gate: true, gate_recurrence: false, forget_bias: 2}
   model.draw: false
+  trainer.max_epochs: 60  # enough, on validation data and other seeds, for 8 cells to learn it from the full gradient
+  trainer.log_every_n_steps: 100
 vary:
   cells:
     2: {model.net.hidden_size: 2, model.optimization.learning_rate: 0.03}
@@ -23,20 +25,30 @@ claims:
     of: {gradient: truncated, peepholes: with}
     below: {peepholes: without}
     log: true
+    why: >-
+      Our setting is at fault, and cannot judge the paper. With this gradient neither cell learns the task reliably in
+      6,000 updates; Gers et al. trained a single cell online, on up to ten million streams.
   - text: Under the full gradient, they help a network of 2 cells.
     score: test/nll
     of: {gradient: full, cells: 2, peepholes: with}
     below: {peepholes: without}
     log: true
+    why: Our setting is at fault. So small a network learns the task on some seeds only, and six are too few to compare.
   - text: Under the full gradient, they help one of 8 cells.
     score: test/nll
     of: {gradient: full, cells: 8, peepholes: with}
     below: {peepholes: without}
     log: true
+    why: >-
+      The claim goes beyond the article and the paper. The gates can read the count from the outputs of other cells,
+      and the full gradient teaches them to.
   - text: Without peepholes, the task cannot be learnt.
     score: test/perfect
     of: {peepholes: without}
     below: 0.5
+    why: >-
+      The claim goes beyond the paper, which is about one cell and the truncated gradient. The article's reason, that
+      the state cannot otherwise reach the gates, is true only while the output gates are shut.
 figures:
   loss: {x: gradient, y: test/nll, hue: peepholes, panels: cells, log: y, title: Timed spikes}
   spikes: {table: example, x: step, y: [target, output], panels: peepholes, of: {gradient: full, cells: 8, seed: 0}}
