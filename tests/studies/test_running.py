@@ -18,8 +18,8 @@ import torch
 import yaml
 from tensorboard.backend.event_processing.event_multiplexer import EventMultiplexer
 
+import lstmlab
 from lstmlab.cli.main import main
-from lstmlab.studies import running
 from lstmlab.studies.plan import read_plan
 from lstmlab.training.settings import flatten
 
@@ -119,7 +119,7 @@ def test_from_python_it_returns_the_verdicts_and_leaves_the_process_as_it_was(ca
 
     claim = {"text": "Low.", "score": "test/loss", "below": 0.0}
     file, before = write(TRAINED | {"probe": "own_probes.Bowl", "claims": [claim]}), state()
-    finished = running.study(file, overrides={"trainer.max_epochs": 1}, seeds=1, jobs=1, out="out")
+    finished = lstmlab.study(file, overrides={"trainer.max_epochs": 1}, seeds=1, jobs=1, out="out")
     assert state() == before and capsys.readouterr().out == ""
     assert finished.verdicts[["claim", "verdict"]].values.tolist() == [["Low.", "does not hold"]]
     assert finished.results["test/loss"].tolist() == pytest.approx(results(finished.path)["test/loss"].tolist())
@@ -127,9 +127,9 @@ def test_from_python_it_returns_the_verdicts_and_leaves_the_process_as_it_was(ca
 
 def test_a_script_with_no_main_guard_runs_once_and_its_own_class_is_found():
     script = f"""{PROBES}
-from lstmlab.studies import running
-print(len(running.study({write(BOWL)!r}, jobs=2).results))
-print(*running.study({write(BOWL | {"probe": "__main__.Bowl"}, "own")!r}).results["status"].unique())
+import lstmlab
+print(len(lstmlab.study({write(BOWL)!r}, jobs=2).results))
+print(*lstmlab.study({write(BOWL | {"probe": "__main__.Bowl"}, "own")!r}).results["status"].unique())
 """
     Path("script.py").write_text(script)
     ended = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, check=False)

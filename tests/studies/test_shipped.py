@@ -10,26 +10,26 @@ import torch
 import yaml
 from made_up_chorales import write_chorales
 
+import lstmlab
 from lstmlab.analysis.probes.cell_state import _between_sentences, _parse
 from lstmlab.analysis.probes.gradient_check import GradientCheck
 from lstmlab.analysis.probes.gradient_flow import GradientThroughTime, SigmoidChain, SpectralRadius
 from lstmlab.cli.main import main
 from lstmlab.data.grammars import Agreement
-from lstmlab.studies.running import study
 from lstmlab.training.settings import available
 
 MANUAL = Path(__file__).parents[2] / "docs" / "studies.md"
 
 
 def test_a_shipped_study_reaches_its_verdicts_and_fails_untrained(tmp_path):
-    trained = study("weight_conflict", seeds=1, jobs=1, out=tmp_path / "trained")
+    trained = lstmlab.study("weight_conflict", seeds=1, jobs=1, out=tmp_path / "trained")
     assert set(trained.verdicts["verdict"]) == {"holds"}
     # The best weight on the sum of k values, one of them wanted, misses by (k - 1) / k; k runs from 5 to 8.
     ungated = trained.results.query("task == 'keep and ignore' and gates == 'none'")["test/mse"].item()
     assert ungated == pytest.approx(1 - 1 / 6.5, abs=0.15)
 
     untrained = {"trainer.max_epochs": 1, "trainer.limit_train_batches": 1}
-    verdicts = study("weight_conflict", overrides=untrained, seeds=1, jobs=1, out=tmp_path / "not").verdicts
+    verdicts = lstmlab.study("weight_conflict", overrides=untrained, seeds=1, jobs=1, out=tmp_path / "not").verdicts
     assert verdicts["verdict"].value_counts().to_dict() == {"does not hold": 4, "holds": 2}
 
 

@@ -6,7 +6,7 @@ import pytest
 from scipy.stats import ttest_ind
 
 from lstmlab.studies.plan import Claim, Range, Search
-from lstmlab.studies.search import importances
+from lstmlab.studies.trials import importances
 from lstmlab.studies.verdicts import judge, verdict
 
 

@@ -224,7 +224,7 @@ def file_name(label: object) -> str:
 
 
 def read_plan(
-    name: str | Path, configs: Sequence[str] = (), overrides: Settings | None = None, seeds: int | None = None
+    name: str | Path, configs: Sequence[str | Path] = (), overrides: Settings | None = None, seeds: int | None = None
 ) -> Plan:
     """Configs and overrides change all but what is varied. The config `smoke` leaves one seed and two draws."""
     file = find("study", name).absolute()
@@ -252,7 +252,7 @@ class _Reader:
     """Turns each section of the file into a `Part`, under the command line's settings."""
 
     home: Path  # of the study's file
-    configs: Sequence[str]
+    configs: Sequence[str | Path]
     overrides: Settings
     seeds: int | None
     smoke: bool

@@ -3,7 +3,6 @@
 torch is imported late, so that a mistake in the study's file is named at once.
 """
 
-import gc
 import multiprocessing
 import os
 import signal
@@ -26,6 +25,7 @@ from lstmlab.errors import UserError
 from lstmlab.imports import heavy_imports
 from lstmlab.studies.folder import Record, check_out, has_begun, is_settled, named_by, working_in
 from lstmlab.studies.plan import Plan, Trial, read_plan
+from lstmlab.training.settings import listed
 
 if TYPE_CHECKING:
     from lstmlab.studies.report import Study
@@ -39,7 +39,7 @@ _DIED = "Its worker process died. The usual causes are too little memory and a c
 def study(
     name: str | Path,
     *,
-    config: str | Sequence[str] = (),
+    config: str | Path | Sequence[str | Path] = (),
     overrides: dict[str, Any] | None = None,
     seeds: int | None = None,
     out: str | Path | None = None,
@@ -60,24 +60,25 @@ def study(
     """
     if jobs is not None and jobs < 1:
         raise UserError(f"--jobs must be at least 1; got {jobs}.")
-    plan = read_plan(name, [config] if isinstance(config, str) else config, overrides, seeds)
+    plan = read_plan(name, listed(config), overrides, seeds)
     folder = None if out is None else Path(out)
     check_out(plan, folder)
     in_main = any(text.startswith("__main__.") for condition in plan.conditions for text in named_by(condition))
     jobs = min(jobs or (1 if in_main else min(cpu_count(), _MOST_JOBS)), plan.size)
-    with warnings.catch_warnings(), _dask_workers(dask) if dask else _local_workers(jobs) as workers:
+    with _dask_workers(dask) if dask else _local_workers(jobs) as workers:
         return _run(plan, folder, workers, (lambda line: print(line, flush=True)) if verbose else lambda _: None)
 
 
 def _run(plan: Plan, out: Path | None, workers: "_Workers", say: Callable[[str], None]) -> "Study":
     with heavy_imports():
         from lstmlab.studies.report import write_report
-        from lstmlab.studies.trials import check_runnable, left_as_found, run_trials
+        from lstmlab.studies.trials import check_runnable, run_trials
+        from lstmlab.training.hardware import isolated
 
-    with left_as_found():
+    with isolated(gpus=True):
         for part in plan.parts:
             check_runnable(part)
-    with left_as_found(), working_in(plan, out, say) as folder:
+    with isolated(gpus=True), working_in(plan, out, say) as folder:
         say(f"{plan.name}: {plan.size} trials in {folder}")
         try:
             finished = write_report(plan, run_trials(plan, folder, workers.run, say), folder)
@@ -149,7 +150,7 @@ def forked_workers() -> Iterator[None]:
 @contextmanager
 def _local_workers(jobs: int) -> Iterator[_Workers]:
     if jobs > 1 and get_start_method() == "forkserver":  # begun now, so that it imports while this process does
-        forkserver.set_forkserver_preload(["lstmlab.studies.trials"])
+        forkserver.set_forkserver_preload(["lstmlab.studies.preload"])
         handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # for the server to inherit
         forkserver.ensure_running()
         signal.signal(signal.SIGINT, handler)
@@ -160,7 +161,6 @@ def _local_workers(jobs: int) -> Iterator[_Workers]:
 
 def _follow_parent(_: object) -> None:
     """Leave Ctrl-C to the parent, and end when it does: a killed study's workers would go on with their queue."""
-    gc.freeze()  # a collection would write to, and so copy, the pages that forked workers share
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     parent: Any = multiprocessing.parent_process()
 

@@ -1,60 +1,52 @@
-"""Running a study's trials, and gathering their scores."""
+"""Draws a study's trials, runs them, and gathers their scores.
 
-import random
+A search's settings are drawn by Optuna. The draws depend on the scores alone, so a continued study repeats them.
+"""
+
+import math
 import shutil
-import sys
 import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager
+from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
-import numpy as np
+import optuna
 import pandas as pd
 import torch
 from filelock import FileLock
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.importance import FanovaImportanceEvaluator
 from threadpoolctl import threadpool_limits
 
 from lstmlab.analysis.probes import Probe, read_curves
-from lstmlab.errors import UserError
+from lstmlab.errors import UserError, unknown
 from lstmlab.files import write_text
 from lstmlab.studies.folder import CURVES, RECORD, Record, is_settled
-from lstmlab.studies.plan import Part, Plan, Trial
-from lstmlab.studies.search import batches, best_draws, importances
+from lstmlab.studies.plan import Label, Part, Plan, Range, Search, Trial, column, digest
 from lstmlab.training.building import Builder
 from lstmlab.training.callbacks import Diverged
 from lstmlab.training.evaluation import save_report
 from lstmlab.training.experiment import Experiment
 from lstmlab.training.folder import RunFolder
 from lstmlab.training.loading import load
-from lstmlab.training.logger import RunLogger
 from lstmlab.training.training import resume, train
 
 # Has workers call `run_trial` on each trial in a study's folder, and passes each to the function once it has a record.
 Spread = Callable[[list[Trial], Path, Callable[[Trial], None]], None]
 
+_DRAWS_AT_ONCE = 4  # by TPE, between looks at the scores: fixed, so that they do not depend on the number of workers
 _ONE_AT_A_TIME = threading.Lock()  # a Dask worker's threads would share the random generators and the working folder
-
-
-@contextmanager
-def left_as_found() -> Iterator[None]:
-    """Trials in the caller's process seed its generators, and add the user's folders to its `sys.path`."""
-    python, numpy, path = random.getstate(), np.random.get_state(), list(sys.path)
-    try:
-        with torch.random.fork_rng(devices=[]):
-            yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
-        sys.path[:] = path
 
 
 def check_runnable(part: Part) -> None:
     """A mistake that spoils every condition ends the study before it has a folder. One that spoils some is recorded."""
     errors: list[UserError] = []
-    for trial in next(batches(part, lambda _: {}))[:: len(part.seeds)]:
+    for trial in next(_batches(part, lambda _: {}))[:: len(part.seeds)]:
         error = _mistake(trial)
         if error is None:
             return
@@ -66,7 +58,7 @@ def check_runnable(part: Part) -> None:
 
 def run_trials(plan: Plan, folder: Path, spread: Spread, say: Callable[[str], None]) -> list[pd.DataFrame]:
     """Run the trials that the folder lacks, and return each part's results. Parts run together, so no worker idles."""
-    queues = [batches(part, lambda trial: _record(trial, folder).scores) for part in plan.parts]
+    queues = [_batches(part, lambda trial: _record(trial, folder).scores) for part in plan.parts]
     trials: list[list[Trial]] = [[] for _ in queues]
     count = 0
 
@@ -109,7 +101,7 @@ def _results(part: Part, trials: list[Trial], folder: Path) -> pd.DataFrame:
     scores = pd.DataFrame([record.scores for record in records])
     table = table.join(scores.rename(columns={name: f"measured/{name}" for name in table}))
     if part.search:
-        table["kept"] = best_draws(part, part.search, table)
+        table["kept"] = _best_draws(part, part.search, table)
         for name, share in importances(part.search, table).items():
             table[f"importance/{name}"] = share
     return table
@@ -172,9 +164,8 @@ def _measure(trial: Trial, folder: Path) -> dict[str, float]:
     if probe := _probe(trial):
         trained: Any = load(folder, trust=True) if trial.experiment else None
         torch.manual_seed(trial.seed)
-        report, board = probe.measure(trained), RunLogger(folder)
-        save_report(report, run, board, 0)
-        board.finalize("success")
+        report = probe.measure(trained)
+        save_report(report, run, None, 0)
         scores |= {name: float(score) for name, score in report.scores.items()}
     return scores
 
@@ -193,3 +184,90 @@ def _one_thread() -> Iterator[None]:
             yield
     finally:
         torch.set_num_threads(threads)
+
+
+def _batches(part: Part, scores_of: Callable[[Trial], dict[str, float]]) -> Iterator[list[Trial]]:
+    """The part's trials, in batches that can run at once. Each must have run before the next is asked for."""
+    search = part.search
+    if search is None:
+        yield [trial for condition in part.conditions for trial in condition.repeated(part.seeds)]
+        return
+    searchers = [(condition, _searcher(search, digest(condition.labels))) for condition in part.conditions]
+    size = _DRAWS_AT_ONCE if search.method == "tpe" else search.trials
+    for start in range(0, search.trials, size):
+        lot = []
+        for condition, searcher in searchers:
+            for _ in range(min(size, search.trials - start)):
+                draw = searcher.ask(_distributions(search))
+                lot.append((searcher, draw, _drawn(condition, draw).repeated(part.seeds)))
+        yield [trial for _, _, trials in lot for trial in trials]
+        for searcher, draw, trials in lot:
+            searcher.tell(draw, fmean(_cost(search, scores_of(trial)) for trial in trials))
+
+
+def _best_draws(part: Part, search: Search, results: pd.DataFrame) -> pd.Series:
+    """Whether each trial belongs to one of its condition's `keep` best draws."""
+    costs = results.assign(cost=_costs(search, results), condition=results.groupby(["part", *part.axes]).ngroup())
+    means = costs.groupby(["condition", "draw"])["cost"].mean()
+    ranks = means[means < math.inf].groupby("condition").rank(method="first")
+    return costs.join(ranks.rename("rank"), on=["condition", "draw"])["rank"] <= search.keep
+
+
+def importances(search: Search, results: pd.DataFrame) -> dict[str, float]:
+    """Each setting's share of what single settings explain of the score's variance (fANOVA), over all conditions."""
+    costs, searcher, distributions = _costs(search, results), _searcher(search, "0"), _distributions(search)
+    usable = results[costs < math.inf]
+    if costs[usable.index].nunique() < 2:
+        return {}
+    # Optuna's fANOVA averages over a linear scale, which would miss most of what a setting drawn on a log scale does.
+    logs = {key: values for key, values in search.space.items() if isinstance(values, Range) and values.log}
+    distributions |= {key: FloatDistribution(math.log(ends.low), math.log(ends.high)) for key, ends in logs.items()}
+    for index, row in usable.iterrows():
+        settings = {key: math.log(row[column(key)]) if key in logs else row[column(key)] for key in search.space}
+        searcher.add_trial(optuna.create_trial(params=settings, distributions=distributions, value=costs[index]))
+    shares = optuna.importance.get_param_importances(searcher, evaluator=FanovaImportanceEvaluator(n_trees=16, seed=0))
+    return {column(key): share for key, share in shares.items()}
+
+
+def _drawn(condition: Trial, draw: optuna.Trial) -> Trial:
+    labels = condition.labels | {"draw": draw.number} | {column(key): value for key, value in draw.params.items()}
+    # With the values in the name, a draw that comes out otherwise, after a failed trial is mended, gets a new folder.
+    folder = condition.folder / f"draw_{draw.number}_{digest(draw.params)[:6]}"
+    return replace(condition.with_settings(draw.params), labels=labels, folder=folder)
+
+
+def _cost(search: Search, scores: dict[str, float]) -> float:
+    """The score turned so that lower is better; infinite where there is none."""
+    if scores and search.score not in scores:
+        raise unknown("`search.score`", search.score, scores)
+    score = scores.get(search.score, math.nan)
+    return search.sign * score if math.isfinite(score) else math.inf
+
+
+def _costs(search: Search, results: pd.DataFrame) -> pd.Series:
+    scores = results.reindex(columns=[search.score])[search.score]
+    return scores.map(lambda score: _cost(search, {search.score: score}))
+
+
+def _searcher(search: Search, key: str) -> optuna.Study:
+    seed = int(key, 16) % 2**32
+    sampler: optuna.samplers.BaseSampler = optuna.samplers.RandomSampler(seed)
+    if search.method == "tpe":
+        sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=2 * _DRAWS_AT_ONCE)
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)  # or it announces each study that it creates
+    searcher = optuna.create_study(sampler=sampler)
+    optuna.logging.set_verbosity(verbosity)
+    return searcher
+
+
+def _distributions(search: Search) -> dict[str, BaseDistribution]:
+    return {key: _distribution(values) for key, values in search.space.items()}
+
+
+def _distribution(values: Range | list[Label]) -> BaseDistribution:
+    if isinstance(values, list):
+        return CategoricalDistribution(values)
+    if isinstance(values.low, int) and isinstance(values.high, int):
+        return IntDistribution(values.low, values.high, values.log)
+    return FloatDistribution(values.low, values.high, values.log)
