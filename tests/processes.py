@@ -72,7 +72,7 @@ def two_nodes(line, launcher="torchrun"):
             "torchrun": {"TORCHELASTIC_RUN_ID": "test", "RANK": rank, "GROUP_RANK": rank, "WORLD_SIZE": "2"}
             | {"LOCAL_RANK": "0", "LOCAL_WORLD_SIZE": "1"},
             "slurm": {"SLURM_PROCID": rank, "SLURM_NODEID": rank, "SLURM_LOCALID": "0", "SLURM_JOB_NAME": "test"}
-            | {"SLURM_NTASKS": "2", "SLURM_NNODES": "2", "SLURM_NTASKS_PER_NODE": "1"},
+            | {"SLURM_NTASKS": "2", "SLURM_NNODES": "2", "SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0"},
         }
         started.append(start(f"{line} --config ddp", **shared, **variables[launcher]))
     return [status(process) for process in started]

@@ -5,10 +5,14 @@ from pathlib import Path
 
 import pytest
 import samples
+import torch
 from made_up_chorales import write_chorales
-from processes import two_nodes
+from processes import confined, two_nodes
 from samples import metrics
+from second_device import on_second_device
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from lstmlab.training.settings import compose, flatten
 
 EXPERIMENTS = sorted(file.stem for file in (Path(__file__).parents[1] / "experiments").glob("*.yaml"))
 
@@ -43,12 +47,23 @@ def test_it_runs_with_the_smoke_config(name, command, tmp_path):
 
 
 @pytest.mark.parametrize("name", EXPERIMENTS)
-def test_it_runs_in_two_processes(name, command, tmp_path):
+def test_two_processes_take_the_gradient_that_one_does(name, command, tmp_path):
     data = f"--data.path {WRITERS[name](tmp_path / 'data')}" if name in WRITERS else ""
-    assert two_nodes(f"train {name} --config smoke {data} --out run") == [0, 0]
-    together = metrics("run")
-    command("test run --config cpu")
-    assert metrics("run") == pytest.approx(together, rel=1e-4, nan_ok=True)
+    plain = "--data.augmentation null" if "data.augmentation" in str(flatten(compose(name))) else ""
+    line = f"train {name} --config smoke {data} {plain} --trainer.precision 32-true --trainer.limit_test_batches 0"
+    saving = "--trainer.callbacks '[{{class_path: probes.FirstGradient, init_args: {{file: {}}}}}]'".format
+    command(f"{line} {saving('one')}")
+    assert two_nodes(f"{line} {saving('two')}") == [0, 0]
+    one, two = torch.load("one"), torch.load("two")
+    assert (one - two).norm() < 1e-3 * one.norm()
+
+
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_it_runs_on_a_device_as_strict_as_cuda(name, command, tmp_path):
+    data = f"--data.path {WRITERS[name](tmp_path / 'data')}" if name in WRITERS else ""
+    one_batch = " ".join(f"--trainer.limit_{part}_batches 1" for part in ("train", "val", "test"))
+    assert confined(f"train {name} --config smoke {data} {one_batch} --out run", on_second_device) == (0, "")
+    assert all(math.isfinite(value) for key, value in metrics("run").items() if key.startswith("test/"))
 
 
 def test_the_sine_is_continued_and_shown_in_tensorboard(command):

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -21,3 +22,19 @@ lstmlab.cli.main.program()
 def test_only_the_program_hides_objects_from_the_garbage_collector(use, frozen):
     printed = subprocess.check_output([sys.executable, "-c", FROZEN_SINCE_START + use], text=True)
     assert printed.split() == ["True", str(frozen)]
+
+
+def test_predict_imports_only_what_it_needs_and_torchmetrics_is_whole_on_demand(tmp_path):
+    (tmp_path / "rows.csv").write_text("sine\n" + "0.5\n0.25\n" * 30)
+    script = f"""
+import sys
+from lstmlab.cli.main import main, own_process
+own_process()
+assert main(["predict", {str(Path(__file__).parent / "stored" / "sine")!r}, "rows.csv"]) == 0
+assert not (extra := {{"scipy", "sklearn", "torchvision", "tensorboard", "jsonargparse"}} & set(sys.modules)), extra
+from torchmetrics.classification import BinaryAccuracy
+from torchmetrics import Accuracy, Metric
+assert isinstance(Accuracy("binary"), BinaryAccuracy) and issubclass(BinaryAccuracy, Metric)
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")

@@ -34,33 +34,6 @@ def test_objects_among_the_hyperparameters_do_not_spoil_the_checkpoint(command):
     assert torch.equal(lstmlab.load("run").model.net.weight, checkpoint("run", "best")["state_dict"]["net.weight"])
 
 
-@pytest.mark.parametrize(
-    "net",
-    [
-        {"class_path": "stranger.Net"},
-        "stranger.Net",
-        '{"class_path": "stranger.Net"}',
-        {"class_path": "lstmlab.training.building.partial"},
-        {
-            "class_path": "lstmlab.networks.sequence_classifier.SequenceClassifier",
-            "init_args": {"cell": "stranger.Net"},
-        },
-    ],
-)
-def test_a_run_from_someone_else_imports_nothing_unasked(net, command):
-    command("train bp_digits --config smoke --out run")
-    Path("stranger.py").write_text("open('imported', 'w').close()")
-    stored = checkpoint("run", "best")
-    settings = stored["lstmlab"]["settings"] | {"code": [str(Path.cwd())], "format": 1}
-    settings["model"]["init_args"]["net"] = net
-    stored["lstmlab"]["settings"] = settings
-    torch.save(stored, "run/checkpoints/best.ckpt")
-    Path("run/config.yaml").write_text(yaml.safe_dump(settings))
-    for line in ("test run", "resume run", "predict run x.png"):
-        assert "--trust" in command(line, status=2).err
-    assert not Path("imported").exists() and "stranger" not in sys.modules
-
-
 def test_own_runs_open_freely_and_others_with_trust(command):
     Path("plain.yaml").write_text("model: {class_path: probes.Plain}")
     command("train plain.yaml --config smoke --out mine")

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from processes import two_nodes
+from processes import free_port, start, status, two_nodes
 from samples import checkpoint, metrics, same_weights
 
 # An odd batch size gives the ranks uneven parts.
@@ -53,3 +53,21 @@ def test_every_rank_has_a_say_in_the_best_epoch(command):
     Path("uneven.yaml").write_text("model: {class_path: probes.Uneven}\ntrainer: {max_epochs: 3}\n")
     assert two_nodes("train uneven.yaml --out run") == [0, 0]
     assert checkpoint("run", "best")["epoch"] == 1
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_sigterm_ends_every_rank(rank, command):
+    stop = f"--trainer.callbacks '[{{class_path: probes.Signal, init_args: {{step: 9, rank: {rank}, name: SIGTERM}}}}]'"
+    statuses = two_nodes(f"{BP} {stop} --out run")
+    assert statuses[rank] == 143 and 0 not in statuses and checkpoint("run")["epoch"] == 0
+
+
+def test_one_process_prepares_the_data_and_all_split_it_alike(command):
+    Path("split.yaml").write_text("model: probes.Remembering\ndata: probes.RandomlySplit\ntrainer: {max_epochs: 1}")
+    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
+    line = "train split.yaml --config ddp --out run"
+    started = [start(line, **shared, TORCHELASTIC_RUN_ID="test", RANK=rank, LOCAL_RANK=rank) for rank in "01"]
+    assert list(map(status, started)) == [0, 0]
+    calls = Path("calls.txt").read_text().split()
+    assert calls[:3] == ["prepare_data", "fit", "fit"] and calls.count("prepare_data") == 1
+    assert metrics("run")["test/seen"] == 0

@@ -58,6 +58,9 @@ class Classification(Task):
         output = self.net(*inputs)
         return output if self.classes else self.label.answer(output)
 
+    def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
+        return self(batch) if isinstance(batch, Tensor) else self(*(batch[:-1] or batch))
+
     def loss(self, batch: Any) -> Tensor:
         *inputs, labels = batch
         return self.label.losses(self.net(*inputs), labels).mean()
