@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import random
 import sys
 import warnings
 from collections.abc import Iterator
@@ -19,14 +20,15 @@ _TORCHMETRICS_CORE = {"Metric": "metric", "MetricCollection": "collections"}  # 
 def heavy_imports() -> Iterator[None]:
     """Import large libraries within this: the garbage collector, a quarter of a second a pass, is held off.
 
-    A caller's warning filters do not gain those that the libraries add as they are imported.
+    Some of them add warning filters or draw random numbers as they are imported; a caller sees neither.
     """
-    was_enabled = gc.isenabled()
+    was_enabled, random_state = gc.isenabled(), random.getstate()
     gc.disable()
     try:
         with nullcontext() if _owns_process else warnings.catch_warnings():
             yield
     finally:
+        random.setstate(random_state)
         if _owns_process:
             gc.freeze()
         if was_enabled:

@@ -4,8 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from lstmlab.cli import options
-from lstmlab.imports import heavy_imports
-from lstmlab.training.folder import RunFolder
+from lstmlab.training.loading import Run
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -14,12 +13,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    if not args.folder.is_file():
-        RunFolder.open(args.folder)
-    with heavy_imports():
-        from lstmlab.training.export import describe, export
-        from lstmlab.training.loading import load
+    path = Run(args.folder, args.trust).export(args.output)
+    from lstmlab.training.export import describe
 
-    beside_checkpoint = args.folder.with_suffix(".onnx") if args.folder.is_file() else None
-    path = export(load(args.folder, args.trust), args.output or beside_checkpoint)
     print(describe(path), f"Wrote {path} ({path.stat().st_size / 1000:,.0f} kB), checked in onnxruntime.", sep="\n")

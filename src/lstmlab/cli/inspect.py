@@ -3,8 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from lstmlab.cli import options
-from lstmlab.imports import heavy_imports
-from lstmlab.training.folder import RunFolder
+from lstmlab.training.loading import Run
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -12,10 +11,5 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    folder = RunFolder.open(args.folder)
-    with heavy_imports():
-        from lstmlab.analysis.inspection import inspect
-        from lstmlab.training.loading import load
-
-    report = inspect(load(folder.path, args.trust))
-    print(report.texts["inspection"], f"Figures: {folder.figures}", sep="\n\n")
+    report = Run(args.folder, args.trust).inspect()
+    print(report.texts["inspection"], f"Figures: {args.folder / 'figures'}", sep="\n\n")

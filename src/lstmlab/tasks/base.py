@@ -98,6 +98,10 @@ class Task(LightningModule):
         """The mean loss of a training batch."""
         raise NotImplementedError
 
+    def loss_terms(self, batch: Any) -> Tensor | None:
+        """How many terms `loss` is the mean of, if samples differ in that. Several processes are weighted by it."""
+        return None
+
     def outputs(self, batch: Any) -> Outputs:
         """What the scores need from a validation or test batch."""
         return {"loss": self.loss(batch).expand(len(batch[0]))}
@@ -133,9 +137,13 @@ class Task(LightningModule):
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         loss = self.loss(batch)
-        if self.trainer.world_size > 1 and (weight := getattr(self.trainer.train_dataloader, "weight", None)):
-            return loss * weight(batch_idx)
-        return loss
+        if self.trainer.world_size == 1 or not hasattr(self.trainer.train_dataloader, "weight"):
+            return loss
+        weight = self.trainer.train_dataloader.weight(batch_idx)  # type: ignore[union-attr]
+        if (terms := self.loss_terms(batch)) is not None:
+            terms = terms * (weight > 0)
+            weight = terms / self.trainer.strategy.reduce(terms.float().clone(), reduce_op="mean")
+        return loss * weight
 
     def validation_step(self, batch: Any, batch_idx: int) -> None:
         outputs = {name: values.cpu() for name, values in self.outputs(batch).items()}

@@ -46,6 +46,9 @@ class SequencePrediction(Task):
         x, y, loss_mask, _ = batch
         return self._losses(self.net(x, loss_mask), y[loss_mask]).mean()
 
+    def loss_terms(self, batch: Any) -> Tensor:
+        return batch[2].sum()  # the loss mask
+
     def outputs(self, batch: Any) -> Outputs:
         x, y, loss_mask, accuracy_mask = batch
         answer, target = self.net(x, loss_mask).float(), y[loss_mask]
