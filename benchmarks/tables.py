@@ -80,4 +80,4 @@ def main(sizes):
 
 
 if __name__ == "__main__":
-    main([int(rows) for rows in sys.argv[1:]] or [200_000, 2_000_000])
+    main([int(rows) for rows in sys.argv[1:]] or [2_000_000])

@@ -101,7 +101,7 @@ def zipped(**members):
 
 
 @pytest.mark.parametrize(
-    "pack", [gzip.compress, bz2.compress, lzma.compress, lambda data: zipped(about="a,b", data=data)]
+    "pack", [gzip.compress, bz2.compress, lzma.compress, lambda data: zipped(about="a,b\n" * 99, data=data)]
 )
 def test_a_packed_file_reads_as_its_content(pack, save):
     assert read_table(save(pack(b"date,y\n" + ROWS.encode())), "y").y.tolist() == [1.5, 2.5, 3.5]

@@ -37,6 +37,9 @@ def with_times(header, times):
         ("Jahr,Monat", ["2020,Mai", "2020,Juni"], "2020-06-01"),
         ("Année,Mois,Jour", ["2020,2,28", "2020,2,29"], "2020-02-29"),
         ("년,월", ["2020년,11월", "2020년,12월"], "2020-12-01"),
+        ("year,month,tag", ["2020,1,new", "2020,2,old"], "2020-02-01"),
+        ("x", ["2023.10", "2023.11"], "2023-11-01"),
+        ("x", [202312, 202401], "2024-01-01"),
         ("Rok", [1999, 2000], "2000-01-01"),
         ("Year", [1999, 2000], "2000-01-01"),
         ("month", [202011, 202012], "2020-12-01"),
@@ -119,6 +122,7 @@ def test_named_parts_in_any_language_are_year_and_month(save):
         ("id;Okt 2023;Nov 2023;Dez 2023;Summe\na;1;2;3;6\nb;4;5;6;15\n", ["2023-10", "2023-11", "2023-12"]),
         ("id,Year,Jan,Feb,Mar,Total\na,2024,1,2,3,6\nb,2024,4,5,6,15\n", ["2024-01", "2024-02", "2024-03"]),
         ("id,年,1月,2月,3月\na,2024,1,2,3\nb,2024,4,5,6\n", ["2024-01", "2024-02", "2024-03"]),
+        ("id,2023.11,2023.12,2024.01\na,1,2,3\nb,4,5,6\n", ["2023-11", "2023-12", "2024-01"]),
         ("id,Year,Q1,Q2,Q3\na,2024,1,2,3\nb,2024,4,5,6\n", ["2024-01", "2024-04", "2024-07"]),
         ("id,Month,2021,2022,2023\na,May,1,2,3\nb,May,4,5,6\n", ["2021-05", "2022-05", "2023-05"]),
         ("id,day,0:00,1:00,2:00\na,2024-01-01,1,2,3\nb,2024-01-01,4,5,6\n", [f"2024-01-01 0{h}:00" for h in "012"]),
@@ -138,6 +142,11 @@ def test_a_wide_frame_is_melted(labels):
     assert frame.y.tolist() == [1, 2, 3, 5, 6] and frame.index.year.tolist() == [2021, 2022, 2023, 2022, 2023]
     with pytest.raises(UserError, match="pass --id 'shop'"):
         read_table(wide, "y")
+
+
+def test_the_months_of_a_fiscal_year_are_not_put_in_one_calendar_year(save):
+    with pytest.raises(UserError, match="past December"):
+        read_table(save("Year,Nov,Dec,Jan,Feb\n2022,1,2,3,4\n2023,5,6,7,8\n"), "y")
 
 
 def test_values_that_look_like_years_are_no_header(save):

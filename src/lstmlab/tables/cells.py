@@ -15,9 +15,15 @@ Cells: TypeAlias = pa.ChunkedArray | pa.Array
 def as_cells(column: pd.Series) -> Cells:
     """Any column as stripped text, "" where empty."""
     try:
-        return pc.utf8_trim_whitespace(column.astype("str").array.__arrow_array__()).fill_null("")
+        return stripped(column.astype("str").array.__arrow_array__()).fill_null("")
     except UnicodeDecodeError:  # binary cells
         return as_cells(column.map(repr, na_action="ignore"))
+
+
+def stripped(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Without spaces at either end. Most columns hold no space (a signed byte up to 32), and are not copied."""
+    data = (np.frombuffer(chunk.buffers()[2] or b"", np.int8) for chunk in cells.chunks)
+    return cells if all(part.min(initial=33) > 32 for part in data) else pc.utf8_trim_whitespace(cells)
 
 
 def spread(length: int, count: int = 1000) -> np.ndarray:
@@ -45,13 +51,14 @@ def cast(cells: Cells, dtype: str) -> np.ndarray | None:
 
 def factorize(cells: Cells) -> tuple[np.ndarray, pa.Array]:
     """Each cell's place among the different ones, and those, in the order in which they first come."""
-    encoded = pa.chunked_array(pc.dictionary_encode(cells)).combine_chunks()
+    encoded = pc.dictionary_encode(cells)
+    encoded = encoded.combine_chunks() if isinstance(encoded, pa.ChunkedArray) else encoded
     return encoded.indices.to_numpy(), encoded.dictionary
 
 
 def translate(cells: Cells, old: bytes, new: bytes) -> pa.Array:
     """`bytes.translate` on every cell, which Arrow lacks."""
-    _, offsets, data = pa.concat_arrays(pa.chunked_array(cells).chunks).buffers()
+    _, offsets, data = pa.concat_arrays(getattr(cells, "chunks", [cells])).buffers()
     return pa.LargeStringArray.from_buffers(
         len(cells), offsets, pa.py_buffer(bytes(data).translate(bytes.maketrans(old, new)))
     )

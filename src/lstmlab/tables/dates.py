@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lstmlab.errors import UserError
-from lstmlab.tables.cells import TEXT, Cells, cast, extract, factorize, filled, shapes
+from lstmlab.tables.cells import TEXT, Cells, cast, extract, factorize, filled, shapes, spread
 from lstmlab.tables.numbers import SPACES, plain_numbers
 from lstmlab.tables.reading import fold
 
@@ -43,12 +43,13 @@ DATED_NAME = re.compile(
 )
 
 YEAR = re.compile(r"(?i)(?:f?y ?)?((?:1[6-9]|2[01])\d\d)(?:\.0|[年년*]| ?\[yr\d+\])?")
+DIGIT_DATE = re.compile(r"((?:19|20)\d\d)\.?(0[1-9]|1[0-2])([0-3]\d)?")  # 202401, 2024.01 or 20240131
 MONTH = rf"(?:{'|'.join(MONTHS)})(?:r?uary|ch|il|e|y|ust|t|t?ember|ober)?\.?"
 _WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?"
 _DAY = "|".join([
     r"\d{1,4}[-/. ] ?\d\d?[-/. ] ?\d{1,4}\.?",
     r"\d{4}[-/m]\d\d?|\d\d?/\d{4}|\d\d-\d{4}|\d{4}[-/ ]?[qw]\d\d?|q\d[-/ ]?\d{4}",
-    r"\d{2,4} ?[年년] ?\d\d? ?[月월](?: ?\d\d? ?[日号일])?",
+    r"\d{2,4} ?[年년] ?\d\d? ?[月월]份?(?: ?\d\d? ?[日号일])?",
     rf"(?:\d{{1,4}}(?:st|nd|rd|th)?[-/. ]*)?{MONTH}[-/ ]*\d{{1,4}}(?:(?:st|nd|rd|th)?[-/, ]+\d{{2,4}})?",
     rf"\d+[-/ ]{MONTH}",
 ])  # fmt: skip
@@ -91,7 +92,8 @@ def respell(text: Cells) -> Cells:
         if any(re.match(pattern, cell) for cell in first):
             text = pc.replace_substring_regex(text, pattern, usual)
             first = text[:5].to_pylist()
-    if any(_WORDED_DATE.fullmatch(shape) and not DATE.fullmatch(shape) for shape in shapes(text)[1]):
+    _, sample = shapes(text.take(spread(len(text))))
+    if any(_WORDED_DATE.fullmatch(shape) and not DATE.fullmatch(shape) for shape in sample):
         return pa.array(in_english(text.to_pylist()), TEXT)
     return text
 
@@ -241,12 +243,15 @@ def _with_zone(wall: pd.DatetimeIndex, offsets: pd.TimedeltaIndex) -> pd.Datetim
 def from_numbers(numbers: np.ndarray, name: str, named: bool) -> pd.Index:
     """Dates if the numbers are 20240131, years, Unix time or spreadsheet days; otherwise the numbers.
 
-    Short numbers are dates only in a column that is `named` as a time.
+    Years and days are dates only in a column that is `named` as a time.
     """
+    hundredths = np.round(numbers * 100, 6)
+    if FIRST_YEAR < numbers.min() < LAST_YEAR and np.isin(hundredths % 100, range(1, 13)).all():
+        numbers = hundredths  # 2024.03 is a month
     # A bad cell does not change the format.
     low, usual, high = np.nanquantile(numbers, [0.02, 0.5, 0.98], method="nearest")
     digits = len(f"{usual:.0f}")
-    if digits in DIGIT_FORMATS and (named or digits >= 8) and FIRST_YEAR <= usual / 10 ** (digits - 4) < LAST_YEAR:
+    if digits in DIGIT_FORMATS and (named or digits > 4) and FIRST_YEAR <= usual / 10 ** (digits - 4) < LAST_YEAR:
         dates = _from_digits(numbers, digits, name)
         if dates.notna().mean() > 0.9 and (digits > 4 or (low >= FIRST_YEAR and high < LAST_YEAR)):
             return dates

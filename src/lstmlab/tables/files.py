@@ -26,7 +26,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from lstmlab.errors import UserError
-from lstmlab.tables.cells import TEXT, Cells, as_cells
+from lstmlab.tables.cells import TEXT, Cells, as_cells, stripped
 from lstmlab.tables.numbers import MEASURES
 from lstmlab.tables.reading import fold
 
@@ -75,17 +75,17 @@ def check_shape(rows: int, columns: int) -> None:
 
 def read_text(path: str | Path, encoding: str | None = None) -> str:
     """The text of a file, which may be compressed. Without `encoding`: UTF-8, UTF-16, GB18030 or Windows-1252."""
-    return decode(read_bytes(path, []), path, encoding, "--data.encoding")[0]
+    return decode(read_bytes(path, [], []), path, encoding, "--data.encoding")[0]
 
 
-def read_bytes(path: str | Path, notes: list[str]) -> bytes:
+def read_bytes(path: str | Path, wanted: list[str], notes: list[str]) -> bytes:
     """The file's content, unpacked."""
     try:
         with Path(path).expanduser().open("rb") as file:
             unpack = next((unpack for magic, unpack in COMPRESSIONS.items() if file.peek(8).startswith(magic)), None)
             data = _limited(unpack(file) if unpack else file, path)
         if data.startswith(ZIP):
-            data = _unzipped(data, path, notes)
+            data = _unzipped(data, path, wanted, notes)
     except (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
         raise UserError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
     if not data:
@@ -100,20 +100,20 @@ def _limited(stream: IO[bytes], path: str | Path) -> bytes:
     return data.getvalue()
 
 
-def _unzipped(data: bytes, path: str | Path, notes: list[str]) -> bytes:
-    """An archive's largest file, beside which downloads put their notes. A workbook, a zip too, stays whole."""
+def _unzipped(data: bytes, path: str | Path, wanted: list[str], notes: list[str]) -> bytes:
+    """The largest file of an archive among those that name the wanted columns. A workbook, a zip too, stays whole."""
     archive = zipfile.ZipFile(io.BytesIO(data))
-    members = sorted(archive.infolist(), key=lambda member: -member.file_size)
     if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
-        check_bytes(sum(member.file_size for member in members), MAX_WORKBOOK_BYTES, "Unpacked, the workbook")
+        check_bytes(sum(member.file_size for member in archive.filelist), MAX_WORKBOOK_BYTES, "Unpacked, the workbook")
         return data
-    starts = [archive.open(member).readline(SAMPLE_CHARACTERS) for member in members]
-    alike = [member.filename for member, start in zip(members, starts, strict=True) if start == starts[0]]
-    if len(alike) > 1 or sum(start.startswith((ZIP, XLS)) for start in starts) > 1:
+    tops = {member: archive.open(member).read(io.DEFAULT_BUFFER_SIZE) for member in archive.filelist}
+    chosen = max(tops, key=lambda member: (sum(name.encode() in tops[member] for name in wanted), member.file_size))
+    headers = [ZIP if top.startswith((ZIP, XLS)) else top.partition(b"\n")[0] for top in (tops[chosen], *tops.values())]
+    if headers[1:].count(headers[0]) > 1:
         raise UserError(f"{path} holds several tables. Unpack it, and join them or pass one.")
-    notes.append(f"File in the archive: {members[0].filename}")
-    data = _limited(archive.open(members[0]), path)
-    return _unzipped(data, path, notes) if members[0].filename.lower().endswith(".xlsx") else data
+    notes.append(f"File in the archive: {chosen.filename}")
+    data = _limited(archive.open(chosen), path)
+    return _unzipped(data, path, wanted, notes) if chosen.filename.lower().endswith(".xlsx") else data
 
 
 def decode(data: bytes, path: str | Path, encoding: str | None, flag: str) -> tuple[str, str]:
@@ -230,7 +230,7 @@ def _split(text: str, separator: str, widths: list[int]) -> Grid:
         rows, at = list(csv.reader(ragged.values(), delimiter=separator)), np.array(list(ragged))
         check_shape(lines, max(map(len, rows)))
         order = np.insert(np.arange(len(table)), at - np.arange(len(at)), len(table) + np.arange(len(at)))
-        others = _table(pa.array(cells, TEXT) for cells in zip_longest(*rows))
+        others = _table(pa.chunked_array([cells], TEXT) for cells in zip_longest(*rows))
         table = pa.concat_tables([table, others], promote_options="default").take(order)
     grid = Grid(table, np.arange(1, len(table) + 1))
     if len(table) < lines:  # some quoted cells hold line breaks
@@ -241,7 +241,7 @@ def _split(text: str, separator: str, widths: list[int]) -> Grid:
 
 
 def _table(columns: Iterable[Cells]) -> pa.Table:
-    return pa.table({str(position): pc.utf8_trim_whitespace(cells) for position, cells in enumerate(columns)})
+    return pa.table({str(position): stripped(cells) for position, cells in enumerate(columns)})
 
 
 def _check_quotes(grid: Grid, separator: str) -> None:
@@ -280,7 +280,7 @@ def write_csv(frame: pd.DataFrame, path: str | Path | TextIO) -> None:
     """Write a frame without its index. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     frame = frame.rename(columns=_protect)
     for name in frame.select_dtypes(["object", "string", "category"]):
-        frame[name] = frame[name].map(_protect)
+        frame[name] = frame[name].astype("category").map(_protect)  # once for each different cell
     frame.to_csv(path, index=False, encoding="utf-8-sig")  # without the mark, Excel garbles Chinese
 
 

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from lstmlab.errors import UserError
 from lstmlab.tables.cells import filled, shapes
-from lstmlab.tables.dates import DATE, YEAR
+from lstmlab.tables.dates import DATE, DIGIT_DATE, YEAR
 from lstmlab.tables.files import Grid, unprotect
 from lstmlab.tables.numbers import MISSING_WORDS, NUMBER
 from lstmlab.tables.reading import distinct, fold
@@ -86,7 +86,7 @@ class _Rows:
         if columns.sum() < LEAST_TIME_COLUMNS or row + 1 == len(self.text) or self.words[:row, columns].all(1).any():
             return None
         labels, below = self.text[row, columns].tolist(), self.text[row + 1, columns]
-        if all(map(YEAR.fullmatch, labels)):
+        if all(map(YEAR.fullmatch, labels)) or all(map(DIGIT_DATE.fullmatch, labels)):
             return row if sorted(set(labels)) in (labels, labels[::-1]) else None
         return row if all(map(DATE.fullmatch, labels)) and not any(map(DATE.fullmatch, below)) else None
 

@@ -92,7 +92,7 @@ def advice_on_repeats(frame: pd.DataFrame, id: str | None, used: list[str]) -> s
         keys["id"], values = pd.factorize(frame[name].astype("str"))
         if times > 1 and times * len(values) <= 2 * len(frame) and keys.duplicated().mean() <= STRAY:
             fix = f"add {name!r} to --id" if id else f"pass --id {name!r}"
-            return f"The table seems to hold several series: {fix}. To add them up instead, pass --every."
+            return f"If the table holds several series, {fix}. Or add them up with --every, or name the --time columns."
     return (
         "If each row is a transaction, pass --every day (or week, month, ...) to add them up. Otherwise remove such "
         "rows, or name the columns that tell them apart with --id or --time."
@@ -247,14 +247,14 @@ def check_absent(frame: pd.DataFrame, id: str | None, calendar: Calendar, target
 
 
 def find_flags(frame: pd.DataFrame, names: list[str]) -> list[str]:
-    """The columns that mark some rows and leave the rest blank. A mark is a 1 or, if rare, words or any one number."""
+    """The columns that mark some rows and are else blank. A mark is a 1, a word or, if rare, one number or words."""
     flags = []
     for name in names:
         if blanks := frame[name].isna().sum():
             counts = frame[name].value_counts()
             marks, rare = counts.drop(0, errors="ignore"), blanks > counts.sum()
             if frame[name].dtype == "category":
-                flags += [name] * bool(rare)
+                flags += [name] * bool(rare or len(marks) == 1)
             elif len(marks) == 1 and (rare or marks.index[0] == 1) and counts.get(0.0, 0) <= STRAY * blanks:
                 flags.append(name)
     return flags

@@ -1,11 +1,13 @@
 """The readers: of time series, with an account of how they were read, and of plain rows."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from lstmlab.errors import UserError
 from lstmlab.tables import periods
@@ -24,6 +26,8 @@ from lstmlab.tables.reading import (
 )
 from lstmlab.tables.source import Origin, Source, open_source
 from lstmlab.tables.times import Times, find_times, melt, time_column
+
+THREADED_ROWS = 50_000  # with fewer, threads spend their time waiting for Python's lock
 
 
 @dataclass
@@ -165,13 +169,15 @@ def _typed_frame(
     """Every column but the time's, in the source's order, indexed by time."""
     # Of more than two time columns, numbers such as the hour stay, since they make useful inputs.
     spent = set(found.columns) - set(used) if found and len(found.columns) <= 2 else set()
-    columns: dict[str, Column] = {}
-    for name in source.cells:
+    names = [name for name in source.cells if name not in spent]
+
+    def typed(name: str) -> Column:
         if name in ids:
-            columns[name] = label_column(source, name)
-        elif name not in spent:
-            missing = sentinels.missing_in(name)
-            columns[name] = typed_column(source, name, missing, asked=name in used, numeric=name in numeric)
+            return label_column(source, name)
+        return typed_column(source, name, sentinels.missing_in(name), asked=name in used, numeric=name in numeric)
+
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        columns = dict(zip(names, (pool.map if len(source.lines) > THREADED_ROWS else map)(typed, names), strict=True))
     if len(ids) > 1:
         first, *others = (pd.Series(columns[name]).astype("str") for name in ids)
         columns["/".join(ids)] = pd.Categorical(first.str.cat(others, sep="/"))

@@ -101,7 +101,7 @@ def open_source(origin: Origin, wanted: list[str], reading: Reading, flag: Flag)
 
 def _from_file(path: str | Path, wanted: list[str], encoding: str | None, encoding_flag: str) -> Source:
     notes: list[str] = []
-    data = files.read_bytes(path, notes)
+    data = files.read_bytes(path, wanted, notes)
     if data.startswith(b"PAR1"):
         return _from_frame(files.read_parquet(data, path))
     if data.startswith((files.ZIP, files.XLS)):

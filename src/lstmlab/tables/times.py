@@ -12,7 +12,7 @@ from lstmlab.errors import UserError
 from lstmlab.tables import dates
 from lstmlab.tables.cells import TEXT, factorize
 from lstmlab.tables.columns import typed_column
-from lstmlab.tables.dates import CLOCK, DATE, DATE_NAME, DATED_NAME, MONTH, YEAR
+from lstmlab.tables.dates import CLOCK, DATE, DATE_NAME, DATED_NAME, DIGIT_DATE, MONTH, YEAR
 from lstmlab.tables.files import check_shape
 from lstmlab.tables.layout import LEAST_TIME_COLUMNS
 from lstmlab.tables.numbers import parse_numbers, plain_numbers
@@ -186,6 +186,8 @@ def _parts_by_place(source: Source, names: list[str]) -> dict[str, str]:
 
 
 def _from_parts(source: Source, names: list[str], parts: dict[str, str]) -> Times | None:
+    if "day" in parts and not _mostly(source, parts["day"], r"\d.*"):  # a weekday's name, or a tag
+        parts = {part: name for part, name in parts.items() if part != "day"}
     layout = next((layout for layout in LAYOUTS if set(layout) <= set(parts)), None)
     if layout is None:
         return None
@@ -243,6 +245,7 @@ def melt(source: Source, name: str, taken: list[str]) -> tuple[Source, Times] | 
     """
     labels = dict(zip(source.cells, dates.in_english(list(source.cells)), strict=True))
     labels |= {column: year[1] for column in labels if (year := YEAR.fullmatch(column))}
+    labels |= {c: "-".join(filter(None, date.groups())) for c in labels if (date := DIGIT_DATE.fullmatch(c))}
     for kind, rest in (YEAR, _PART_OF_YEAR), (DATE, None), (_PART_OF_YEAR, YEAR), (_CLOCK, DATE):
         columns = [column for column, label in labels.items() if kind.fullmatch(label)]
         if len(columns) < LEAST_TIME_COLUMNS:
@@ -268,7 +271,12 @@ def melt(source: Source, name: str, taken: list[str]) -> tuple[Source, Times] | 
     cells = {column: source.cells[column].iloc[rows] for column in others} | {name: values.iloc[kept], time: written}
     long = replace(source, cells=cells, lines=source.lines[rows], index=[])
     long.notes.append(f"Wide table: the columns from {columns[0]} to {columns[-1]} are read as times of {name!r}")
-    return long, _dates(long, time)
+    times = _dates(long, time)
+    if beside is not None and kind is not _CLOCK:
+        steps = np.diff(times.values.month[np.argsort(rows if kind is YEAR else across, kind="stable")].unique())
+        if (steps < 0).any() and (steps > 0).any() and len(set(steps % 12)) == 1:
+            raise UserError("The months run past December, so their year is unclear. Write each with its own year.")
+    return long, times
 
 
 def _column_of(source: Source, names: list[str], pattern: re.Pattern[str]) -> pd.Series | None:
