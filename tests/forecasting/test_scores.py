@@ -82,7 +82,7 @@ def test_a_short_or_flat_table_claims_nothing(origins, words, scale, tmp_path):
     assert words in scores.summary and "less error" not in scores.verdict
     assert np.isfinite(list(scores.metrics.values())).all()
     assert len(scores.by_series) == len(origins)
-    assert page_data(results)[1]["verdict"] == scores.verdict
+    assert scores.verdict in page_data(results)[0]
     assert save_figure(draw(results, scores), tmp_path / "forecast.png").std() > 0
 
 
@@ -90,11 +90,11 @@ def test_the_page_keeps_text_as_text_and_holds_the_largest_and_worst_series(monk
     monkeypatch.setattr(report, "MOST_SERIES", 25)
     values, mean = weekly_sales(60)
     mean[0] += 50
-    ids = ["</script><b>销量{data}", *map(str, range(1, 60))]
+    ids = ["</script><b>销量{{data}}", *map(str, range(1, 60))]
     times = pd.date_range("2023-01-02", periods=207, tz="Europe/Berlin")
-    page, data = page_data(made_up_results(values, mean, ids=ids, times=times))
+    page, data = page_data(made_up_results(values, mean, ids=ids, targets=["<b>"], times=times))
     names = [series["name"] for series in data["series"]]
-    assert len(names) == 25 and names[0] == "sales: 59" and f"sales: {ids[0]}" in names
+    assert len(names) == 25 and names[0] == "<b>: 59" and f"<b>: {ids[0]}" in names
     assert "<b>" not in page
     title, days, deviations = data["series"][0]["seasons"][0]
     assert (title, days[0]) == ("By day of the week", "Mon")

@@ -179,7 +179,7 @@ COMING = pd.date_range("2024-01-01", periods=14, name="date")
 @pytest.mark.parametrize("zone", [None, "Europe/Berlin"])
 def test_coming_values_follow_the_history_and_are_not_remembered(zone, save):
     history = daily(days=DAYS.tz_localize(zone), price=2.0, promo=DAYS.day % 2, event="quiet")
-    path = save("Price,DATE,promo,event\n9,31.12.2023,,quiet\n3,02.01.2024,,7\n4,01.01.2024,1,fair\n")
+    path = save("Price,DATE,promo,event\n9,01.12.2023,,quiet\n3,02.01.2024,,7\n4,01.01.2024,1,fair\n")
     table = read_series(history, "y", known=["price", "promo", "event"], dates="day-first", future=path)
     assert table.frame.index[-2:].equals(COMING[:2].tz_localize(zone))
     assert table.frame[-3:].fillna({"y": -1}).to_dict("list") == {

@@ -1,7 +1,9 @@
 """report.html: one page that needs no other file. Its script draws the charts from the data that is gathered here."""
 
 import calendar
+import html
 import json
+import re
 from importlib.resources import files
 from typing import Any
 
@@ -30,8 +32,6 @@ def render(results: Results, scores: Scores) -> str:
     tables = {"All series together, over the horizon": as_text(together[["target", *_BAND]])} if len(together) else {}
     errors = scores.by_step()
     page = {
-        "title": "Forecast of " + ", ".join(map(str, results.totals["target"].unique())),
-        "verdict": scores.verdict,
         "level": results.level,
         "count": len(totals),
         "series": [
@@ -48,11 +48,14 @@ def render(results: Results, scores: Scores) -> str:
             [title, table.columns.tolist(), table.to_numpy().tolist()]
             for title, table in (tables | scores.tables(WORST_SERIES)).items()
         ],
-        "account": results.account,
     }
     # Without "<", no text of the user's can end the element that holds it. The script writes it only as text.
     data = json.dumps(page, ensure_ascii=False, allow_nan=False, separators=(",", ":")).replace("<", "\\u003c")
-    return files(__package__).joinpath("report.html").read_text("utf-8").replace("{data}", data)
+    title = "Forecast of " + ", ".join(map(str, results.totals["target"].unique()))
+    texts = {"title": title, "verdict": scores.verdict, "account": results.account}  # these show without scripts
+    parts = {name: html.escape(text, quote=False) for name, text in texts.items()} | {"data": data}
+    template = files(__package__).joinpath("report.html").read_text("utf-8")
+    return re.sub(r"{{(\w+)}}", lambda place: parts[place[1]], template)
 
 
 def _choose(results: Results, scores: Scores, totals: pd.DataFrame) -> pd.DataFrame:

@@ -128,10 +128,9 @@ def read_series(
 
     settled = {"target": targets, "inputs": inputs, "known": known, "time": as_list(reading.time), "id": ids}
     settled |= sentinels.options(used or list(frame))
-    options = asdict(SeriesReading()) | vars(reading) | settled | {"dates": found and found.order}
-    table = SeriesTable(
-        frame, targets, inputs, known, id, Calendar(), options, [*opened.notes, *sentinels.found.values()]
-    )
+    options = vars(reading) | settled | {"dates": (found and found.order) or reading.dates}
+    notes = [*opened.notes, *sentinels.found.values()]
+    table = SeriesTable(frame, targets, inputs, known, id, Calendar(), options, notes)
     _settle_rows(table, Calendar(**calendar) if calendar else None, flags)
     if (future := options.pop("future")) is not None:
         _add_future(table, open_source(future, known, reading, flag), sentinels)
@@ -355,7 +354,7 @@ def _read_plan(table: SeriesTable, source: Source, sentinels: Sentinels) -> pd.D
         if options["every"]:
             plan = periods.roll_up(plan, id, periods.Period.of(options["every"], table.frame.index), [])
     if found:
-        table.calendar.check(plan.index, series_codes(plan, id))
+        table.calendar.check(plan.index, series_codes(plan, id), sparse=True)
     return periods.fill_flags(plan, [name for name in words if name in flags]).rename_axis("time" if found else "row")
 
 
