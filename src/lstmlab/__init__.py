@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 from lstmlab.imports import heavy_imports
 
 if TYPE_CHECKING:  # for editors and type checkers, which do not follow `__getattr__`
+    from lstmlab import nn as nn
     from lstmlab.cells.contract import Cell
     from lstmlab.cli.forecast import forecast
     from lstmlab.errors import UserError
+    from lstmlab.nn.dropin import accelerate
     from lstmlab.nn.recurrent import Recurrent
     from lstmlab.studies.running import study
     from lstmlab.tables import read_table
@@ -21,6 +23,7 @@ _HOMES = {
     "Recurrent": "lstmlab.nn.recurrent",
     "Run": "lstmlab.training.loading",
     "UserError": "lstmlab.errors",
+    "accelerate": "lstmlab.nn.dropin",
     "compare": "lstmlab.training.api",
     "forecast": "lstmlab.cli.forecast",
     "load": "lstmlab.training.loading",
@@ -28,7 +31,19 @@ _HOMES = {
     "study": "lstmlab.studies.running",
     "train": "lstmlab.training.api",
 }
-__all__ = ["Cell", "Recurrent", "Run", "UserError", "compare", "forecast", "load", "read_table", "study", "train"]
+__all__ = [
+    "Cell",
+    "Recurrent",
+    "Run",
+    "UserError",
+    "accelerate",
+    "compare",
+    "forecast",
+    "load",
+    "read_table",
+    "study",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:

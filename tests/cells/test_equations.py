@@ -6,13 +6,29 @@ from pathlib import Path
 
 import pytest
 import torch
-from nn.compiler.agreement import VARIANTS, as_tuple
+from nn.compiler.agreement import VARIANTS as FUSED
+from nn.compiler.agreement import as_tuple
 from torch.testing import assert_close
 
 from lstmlab import Recurrent, UserError
-from lstmlab.cells import CIFG, GRU, LSTM, LSTM1997, NFG, RNN, SLSTM, Clockwork, MinGRU, MinLSTM
+from lstmlab.cells import (
+    CIFG,
+    GRU,
+    LSTM,
+    LSTM1997,
+    MLSTM,
+    NFG,
+    RNN,
+    SLSTM,
+    Clockwork,
+    MinGRU,
+    MinLSTM,
+    Mogrifier,
+    Zoneout,
+)
 from lstmlab.cells.catalog import CELLS
 
+VARIANTS = FUSED | {"mlstm": MLSTM(heads=3)}
 INPUTS, WIDTH = 2, 6
 OPEN, SHUT = 1e3, -1e3
 
@@ -24,7 +40,7 @@ def x():
 
 
 def make(cell, inputs=INPUTS, width=WIDTH, **options):
-    return Recurrent(cell, inputs, width, backend="reference", **options).double()
+    return Recurrent(cell, inputs, width, backend="reference", **options).double().eval()
 
 
 def count(module):
@@ -123,6 +139,8 @@ def test_the_output_peephole_reads_the_new_state_and_the_others_the_old(x):
         ("peephole", "depth_gated", lambda w: {"b_d": SHUT}),
         ("peephole", "fgr", lambda w: {f"W_{q}": torch.cat([w[f"W_{q}"], torch.zeros(18, 6)]) for q in "ifo"}),
         (Clockwork(modules=1), "rnn", lambda w: {}),
+        ("lstm", Zoneout(hidden=0, cell=0), lambda w: {}),
+        ("lstm", Mogrifier(rounds=2), lambda w: {"W_q1": 0, "W_r2": 0}),
     ],
 )
 def test_one_cell_is_a_special_case_of_another(variant, base, change, x):
@@ -178,6 +196,44 @@ def test_the_stabilised_slstm_equals_the_plain_one(x):
     assert (layer.inspect(1e4 * x)["n"] >= 1).all()
 
 
+def test_the_mlstm_equals_its_parallel_form(x):
+    """Attention without a softmax, in which the gates weigh each earlier step."""
+    w = (layer := make(MLSTM(heads=2))).layers[0].weights()
+    q, k, v, i, f, o = (x @ w[f"W_{name}"] + w[f"b_{name}"] for name in "qkvifo")
+    q, k, v = (a.view(9, 3, 2, 3) for a in (q, k / 3**0.5, v))
+    kept = f.sigmoid().log().cumsum(0)
+    gates = (kept[:, None] - kept + i).exp() * torch.ones(9, 9).tril()[..., None, None]  # [now, then, batch, head]
+    scores = torch.einsum("tbhd,sbhd->tsbh", q, k) * gates
+    read = torch.einsum("tsbh,sbhd->tbhd", scores, v) / scores.sum(1).abs().clamp(min=1)[..., None]
+    assert_close(layer(x)[0], o.sigmoid() * read.flatten(2))
+
+
+def test_layer_norm_makes_the_scale_of_the_matrices_irrelevant(x):
+    layer = make("layer_norm_lstm")
+    assert (layer.layers[0].g_f == 1).all() and not layer.layers[0].b_f.any()
+    outputs = []
+    for _ in range(2):
+        outputs.append(assign(layer, {f"W_{q}": 1e3 * getattr(layer.layers[0], f"W_{q}") for q in "ifzo"})(x)[0])
+    assert_close(*outputs, rtol=0, atol=1e-6)
+
+
+def test_zoneout_keeps_its_share_of_units_in_training_and_their_mean_in_evaluation(x):
+    layer, state = make(Zoneout(hidden=0.2, cell=0.6)), torch.rand(2, 1, 1, WIDTH, dtype=x.dtype)
+    mean = layer(x[:1, :1], tuple(state))[1]
+    drawn = layer.train()(x[:1, :1].expand(1, 4000, -1), tuple(state.expand(2, 1, 4000, -1)))[1]
+    assert [(new == old).double().mean() for new, old in zip(drawn, state, strict=True)] == pytest.approx(
+        [0.2, 0.6], abs=0.01
+    )
+    assert_close(torch.stack(drawn).mean(2, keepdim=True), torch.stack(mean), rtol=0, atol=0.02)
+
+
+def test_the_mogrifier_gates_its_input_and_then_its_state(x):
+    p, (h, c) = (layer := make(Mogrifier(rounds=2))).layers[0], torch.rand(2, 3, WIDTH, dtype=x.dtype)
+    gated = 2 * torch.sigmoid(h @ p.W_q1) * x[0]
+    expected = assign(make("lstm"), p.weights())(gated[None], ((2 * torch.sigmoid(gated @ p.W_r2) * h)[None], c[None]))
+    assert_close(layer(x[:1], (h[None], c[None])), expected)
+
+
 @pytest.mark.parametrize("cell", [MinGRU(positive=True), MinLSTM(positive=True)])
 def test_the_minimal_cells_equal_their_parallel_form(cell, x):
     w = (layer := make(cell)).layers[0].weights()
@@ -221,6 +277,8 @@ def test_block_biases_step_from_block_to_block():
         (lambda: LSTM1997(block_size=2, peepholes=True), "blocks of one"),
         (lambda: LSTM1997(block_bias={"f": 1}), "Unknown gate"),
         (lambda: SLSTM(heads=4), "4 heads"),
+        (lambda: MLSTM(heads=4), "4 heads"),
+        (lambda: Zoneout(cell=2), "between 0 and 1"),
         (lambda: Clockwork(modules=0), "1 to 24"),
     ],
 )
@@ -231,7 +289,7 @@ def test_mistakes_are_named(cell, message):
 
 def test_the_catalog_needs_no_torch():
     script = (
-        "import sys; from lstmlab.cells.catalog import CELLS; assert len(CELLS) == 20 and 'torch' not in sys.modules"
+        "import sys; from lstmlab.cells.catalog import CELLS; assert len(CELLS) == 24 and 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
 

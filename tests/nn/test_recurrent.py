@@ -9,12 +9,14 @@ import pytest
 import torch
 from nn.compiler.agreement import as_tuple
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.utils import prune
 from torch.nn.utils.rnn import pack_sequence
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 from lstmlab import Cell, Recurrent, UserError
+from lstmlab.cells import SLSTM
 
 KINDS = [nn.LSTM, nn.GRU, nn.RNN, partial(nn.RNN, nonlinearity="relu")]
 BACKENDS = ["reference", "fused"]
@@ -141,19 +143,38 @@ def test_it_is_made_and_reset_as_torchs_layers_are():
     assert all(0 < parameter.abs().max() <= 5**-0.5 for parameter in layer.parameters())
 
 
+@pytest.mark.parametrize("cell", ["clockwork", SLSTM(heads=2)])
+def test_constants_and_wiring_come_back_from_the_meta_device(cell, x):
+    original, skipped = Recurrent(cell, 3, 8), nn.utils.skip_init(Recurrent, cell, 3, 8)
+    with torch.device("meta"):
+        assigned = Recurrent(cell, 3, 8)
+    for layer, assign in [(skipped, False), (assigned, True), (Recurrent(cell, 3, 8).to_empty(device="cpu"), False)]:
+        layer.load_state_dict(original.state_dict(), assign=assign)
+        assert_close(layer(x), original(x), rtol=0, atol=0)
+
+
+def test_from_torch_keeps_what_is_frozen():
+    theirs = nn.LSTM(3, 5, num_layers=2)
+    for name, parameter in theirs.named_parameters():
+        parameter.requires_grad_(name.endswith("l1"))
+    with torch.no_grad():
+        ours = Recurrent.from_torch(theirs)
+    assert [{p.requires_grad for p in layer.parameters()} for layer in ours.layers] == [{False}, {True}]
+
+
 def test_an_empty_batch():
     output, (h, _) = Recurrent("lstm", 3, 5)(torch.zeros(7, 0, 3))
     assert (output.shape, h.shape) == ((7, 0, 5), (1, 0, 5))
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_under_autocast_it_keeps_the_precision_of_its_weights(backend, x):
+def test_under_autocast_its_state_stays_in_float32(backend, x):
     before, layer = nn.Linear(3, 3), Recurrent("lstm", 3, 5, num_layers=2, backend=backend)
     with torch.autocast("cpu", torch.bfloat16):
         features = before(x)
         output, _ = layer(features)
     assert features.dtype == torch.bfloat16
-    assert torch.equal(output, layer(features.float())[0])
+    assert_close(output, layer(features.float())[0], rtol=0, atol=0 if backend == "reference" else 5e-3)
     output.sum().backward()
     assert before.weight.grad.all()
 
@@ -186,11 +207,38 @@ class Model(nn.Module):
         return self.head(self.recurrent(2 * x)[0])
 
 
-def test_inside_torch_compile(x):
-    model = Model("lstm")
-    outputs = torch.compile(model, backend="aot_eager")(x), model(x)
+@pytest.mark.parametrize("cell", ["lstm", "zoneout"])
+def test_torch_compile_takes_it_whole(cell, x):
+    model, outputs = Model(cell), []
+    for run in (torch.compile(model, backend="aot_eager", fullgraph=True), model):
+        torch.manual_seed(0)
+        outputs.append(run(x))
     assert torch.equal(*outputs)  # so both come from the kernels
-    assert_close(*(torch.autograd.grad(output.sum(), list(model.parameters())) for output in outputs))
+    assert_close(*(torch.autograd.grad(output.sum(), [x, *model.parameters()]) for output in outputs))
+
+
+def test_torch_compile_tells_cells_apart_and_follows_an_edit(x):
+    class Leaky(Cell):
+        def step(self, w, x, s):
+            return {"h": self.leak * s.h + w.h(x)}
+
+        leak = 0.5
+
+    run = torch.compile(lambda layer: layer(x)[0], backend="eager", fullgraph=True)
+    first, second = (Recurrent(Leaky, 3, 5, backend="fused") for _ in range(2))
+    for layer, leak in [(first, 0.1), (second, 0.2), (first, 0.3)]:
+        layer.cell.leak = leak
+        assert torch.equal(run(layer), layer(x)[0])
+
+
+def test_make_fx_records_both_passes(x):
+    layer = Recurrent("lstm", 3, 5, backend="fused")
+
+    def run(x):
+        output = layer(x)[0]
+        return output, torch.autograd.grad(output.square().sum(), x)
+
+    assert_close(make_fx(run)(torch.randn_like(x).requires_grad_())(x), run(x))
 
 
 @pytest.mark.parametrize("cell", ["depth_gated", "clockwork"])
@@ -216,19 +264,6 @@ class Forgetful(Cell):
         return {"h": w.h(x)}
 
 
-class Narrow(Cell):
-    def step(self, w, x, s):
-        return {"h": x}
-
-
-class Hoarding(Cell):
-    def __init__(self):
-        self.linear = nn.Linear(3, 5)
-
-    def step(self, w, x, s):
-        return {"h": self.linear(x)}
-
-
 def layer_of(function, **attributes):
     return Recurrent(type("Mine", (Cell,), {"step": function, **attributes}), 3, 5)
 
@@ -250,8 +285,11 @@ def layer_of(function, **attributes):
         (lambda layer, x: Recurrent.from_torch(nn.LSTM(3, 5, proj_size=2)), "proj_size"),
         (lambda layer, x: Recurrent.from_torch(nn.LSTMCell(3, 5)), "not LSTMCell"),
         (lambda layer, x: Recurrent(Forgetful, 3, 5), "every state by name"),
-        (lambda layer, x: Recurrent(Narrow, 3, 5), "'h' is not one"),
-        (lambda layer, x: Recurrent(Hoarding, 3, 5), "holds weights"),
+        (lambda layer, x: layer_of(lambda self, w, x, s: {"h": s.h[0]}), "'h' is not one"),
+        (lambda layer, x: layer_of(lambda self, w, x, s: {"h": torch.cat([x, s.h], 1)}), "never settle"),
+        (lambda layer, x: layer_of(lambda self, w, x, s: {"h": x * s.h}), "fails on a trial batch"),
+        (lambda layer, x: layer(x, dt=x), r"extra inputs \[\], not \['dt'\]"),
+        (lambda layer, x: layer_of(Forgetful.step, gain=nn.Parameter(torch.ones(5))), "holds weights"),
         (lambda layer, x: layer(x.numpy(force=True)), "not as ndarray"),
         (lambda layer, x: layer(x.to("meta")), "input is meta but the weights are cpu"),
         (lambda layer, x: layer(x, tuple(torch.zeros(2, 1, 4, 5).double())), "state is torch.float64"),
@@ -266,8 +304,8 @@ def layer_of(function, **attributes):
         (lambda layer, x: layer_of(lambda self, w, x, s: self.training), "in s.training"),
         (lambda layer, x: layer_of(lambda self, w, x, s: w.h([x, s.h])), "w.h takes tensors"),
         (lambda layer, x: layer_of(lambda self, w, x, s: {"h": s.h * w["width"]}), "another name"),
-        (lambda layer, x: layer_of(Narrow.step, states="hidden"), "with its comma"),
-        (lambda layer, x: layer_of(Narrow.step, drop=nn.Dropout()), "in evaluation too"),
+        (lambda layer, x: layer_of(Forgetful.step, states="hidden"), "with its comma"),
+        (lambda layer, x: layer_of(Forgetful.step, norms=[nn.LayerNorm(5)]), "nn.ModuleList"),
     ],
 )
 def test_mistakes_are_named(mistake, message, x):

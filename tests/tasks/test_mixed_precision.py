@@ -4,7 +4,7 @@ import pytest
 import torch
 from samples import checkpoint
 
-from lstmlab.nn.compiler import backends
+from lstmlab.nn.compiler import scan
 
 GPU = torch.cuda.is_available()
 HAS_HALVES = GPU or any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
@@ -20,7 +20,7 @@ SGD = (
 @pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"] if GPU else ["bf16-mixed"])
 @pytest.mark.parametrize("name", ["lstm_sine", "lstm_digits", "lstm_text"] if GPU else ["lstm_digits"])
 def test_every_weight_moves_as_in_full_precision(command, monkeypatch, name, precision, cell):
-    monkeypatch.setattr(backends, "UNPROVEN", set())
+    monkeypatch.setattr(scan, "UNPROVEN", set())
 
     def weights(precision, rate):
         run = f"{precision}-{rate}"

@@ -36,6 +36,10 @@ CELLS = {
     "slstm": Entry("lstm", "SLSTM", "xLSTM's scalar cell: an exponential input gate and a normaliser"),
     "mingru": Entry("gru", "MinGRU", "a GRU whose gate sees only the input"),
     "minlstm": Entry("gru", "MinLSTM", "an LSTM whose gates see only the input"),
+    "layer_norm_lstm": Entry("lstm", "LayerNormLSTM", "an LSTM with layer norm on each gate and on the cell state"),
+    "zoneout": Entry("lstm", "Zoneout", "an LSTM whose units keep their previous state at random"),
+    "mogrifier": Entry("lstm", "Mogrifier", "an LSTM whose input and state first gate each other"),
+    "mlstm": Entry("lstm", "MLSTM", "xLSTM's matrix memory of keys and values; not fused"),
 }
 
 

@@ -1,15 +1,17 @@
-"""A whole stack of layers through torch's own LSTM, GRU or RNN, which on CUDA is cuDNN."""
+"""Our weights as those of torch's LSTM, GRU and RNN, and back. On CUDA that lets cuDNN run a whole stack of layers."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from lstmlab.cells import GRU, LSTM, RNN
 from lstmlab.cells.contract import Cell, Values
-from lstmlab.nn.compiler.compiled import being_exported, require_like, under_a_transform
+from lstmlab.errors import UserError
+from lstmlab.nn.compiler.guards import require_like
+from lstmlab.nn.internals import being_exported, under_a_transform
 
 DEVICE = "cuda"
 MOST_STEPS = 65_535  # cuDNN refuses more
@@ -33,7 +35,7 @@ BUILTINS: dict[tuple[type[Cell], str | None], Builtin] = {
 
 
 def builtin_for(cell: Cell, x: Tensor) -> Builtin | None:
-    """What can stand in for the scan of this cell over this input."""
+    """The function of torch that can run this cell over this input, if there is one."""
     if x.device.type != DEVICE or being_exported() or torch.jit.is_tracing():
         return None
     if x.numel() == 0 or len(x) > MOST_STEPS or under_a_transform():
@@ -53,7 +55,7 @@ def run_stack(
     """The output [steps, batch, features] and the final states. `layers` and `initial` go by layer and direction."""
     dtype, device = next(iter(layers[0].values())).dtype, x.device.type
     if not torch.is_autocast_enabled(device):
-        require_like(layers[0], x, initial[0])
+        require_like(layers[0], [x], initial[0])
     with torch.autocast(device, enabled=False):  # as in the scan, recurrence keeps the precision of its weights
         x, states = x.to(dtype), [torch.stack(state).to(dtype) for state in zip(*initial, strict=True)]
         weights = _in_one_buffer([_as_torch(builtin, layer) for layer in layers])
@@ -99,3 +101,32 @@ def _in_one_buffer(layers: list[list[Tensor]]) -> list[Tensor]:
     pieces = torch.cat([tensor.flatten() for tensor in stored]).split([tensor.numel() for tensor in stored])
     moved = dict(zip(stored, pieces, strict=True))
     return [moved[tensor].view_as(tensor) for tensor in tensors]
+
+
+def cell_of(module: nn.RNNBase) -> Cell:
+    if not isinstance(module, nn.LSTM | nn.GRU | nn.RNN):
+        raise UserError(f"from_torch takes a torch.nn.LSTM, GRU or RNN, not {type(module).__name__}.")
+    if module.proj_size:
+        raise UserError("Recurrent has no proj_size. Use lstmlab.nn.LSTM, or lstmlab.accelerate(module).")
+    if isinstance(module, nn.RNN):
+        return RNN(module.nonlinearity)
+    return LSTM() if isinstance(module, nn.LSTM) else GRU()
+
+
+@torch.enable_grad()  # so that a weight requires a gradient if any of its parts does
+def weights_of(module: nn.RNNBase) -> list[Values]:
+    """The module's weights under our names, for each layer and direction."""
+    gates = {"LSTM": "ifzo", "GRU": "rzn"}.get(module.mode, "h")
+    layers = []
+    for tensors in module.all_weights:
+        weights: Values = {}
+        for gate, *parts in zip(gates, *(tensor.chunk(len(gates)) for tensor in tensors), strict=True):
+            on_x, on_h, *biases = parts
+            if gate == "n":  # the GRU's reset gate stands between the two halves
+                weights |= {"W_n": on_x.T, "W_hn": on_h.T, **dict(zip(["b_n", "b_hn"], biases, strict=False))}
+                continue
+            weights[f"W_{gate}"] = torch.cat([on_x, on_h], dim=1).T
+            if biases:
+                weights[f"b_{gate}"] = biases[0] + biases[1]
+        layers.append(weights)
+    return layers

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
-from lstmlab.nn.compiler.compiled import being_exported
+from lstmlab.nn.internals import being_exported, loop_operator
 
 Round = Callable[[Sequence[Tensor], Sequence[Tensor], Sequence[Tensor]], tuple[Sequence[Tensor], Tensor]]
 
@@ -35,8 +35,6 @@ class _Method(nn.Module):
 
 
 def _exported(method: _Method, carried: Sequence[Tensor], each: Sequence[Tensor], fixed: Sequence[Tensor]) -> Tensor:
-    from torch._higher_order_ops.scan import scan_op  # imports much of torch's compiler
-
     weights = dict(method.named_parameters()) | dict(method.named_buffers())
     groups = [carried, each, fixed, weights.values()]
 
@@ -44,7 +42,6 @@ def _exported(method: _Method, carried: Sequence[Tensor], each: Sequence[Tensor]
         given = iter(tensors)
         *arguments, lent = ([next(given) for _ in group] for group in groups)
         new, output = torch.func.functional_call(method, dict(zip(weights, lent, strict=True)), tuple(arguments))
-        return [tensor.clone() for tensor in (*new, output)]  # the operator allows no two to be one tensor
+        return [*new, output]
 
-    initial, rows = [tensor.detach().clone() for tensor in carried], [tensor.detach() for tensor in each]
-    return scan_op(body, initial, rows, tuple(tensor.detach() for tensor in (*fixed, *weights.values())))[-1]
+    return loop_operator(body, carried, each, [*fixed, *weights.values()])[-1]

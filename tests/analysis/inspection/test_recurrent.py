@@ -45,7 +45,7 @@ def test_every_cell_is_measured(cell):
         assert (memory.half_lives > 0).all()
         assert (memory.half_lives.median() > 12) == never_forgets
         assert bool(memory.saturation) != ungated
-        assert (memory.relation is None) == (never_forgets or ungated)
+        assert (memory.relation is None) == (never_forgets or ungated or cell == "mlstm")
 
 
 @pytest.mark.parametrize("sign", [1, -1])

@@ -3,8 +3,8 @@ import os
 import pytest
 import torch
 
-from lstmlab.nn.compiler import compiled
-from lstmlab.nn.compiler.gpu.kernels import GpuKernels
+from lstmlab.nn.compiler import guards
+from lstmlab.nn.compiler.gpu import kernels
 
 # "interpreter" is the CUDA kernels on CPU tensors. All its tests take long, so test_gpu.py picks from them.
 DEVICES = os.environ.get("LSTMLAB_TEST_DEVICES", "cpu cuda" if torch.cuda.is_available() else "cpu").split()
@@ -40,9 +40,9 @@ def deterministic():
 @pytest.fixture
 def gpu_emitter(monkeypatch):
     """Sends CPU tensors to the emitter for CUDA."""
-    monkeypatch.setitem(compiled.EMITTERS, "cpu", GpuKernels)
-    for cache in ["_by_step", "_by_program"]:
-        monkeypatch.setattr(compiled, cache, {})
+    monkeypatch.setitem(guards.EMITTERS, "cpu", kernels.GpuKernels)
+    monkeypatch.setattr(guards, "_variants", {})
+    kernels.jit.cache_clear()
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
@@ -18,11 +19,14 @@ from nn.compiler.agreement import (
 )
 
 from lstmlab import Recurrent
+from lstmlab.cells import LayerNormLSTM
 
 
 @pytest.fixture(params=VARIANTS)
 def make(request, device):
-    return lambda *sizes, **options: Recurrent(VARIANTS[request.param], *sizes, backend="fused", **options).to(device)
+    """In evaluation mode, where no cell draws random numbers."""
+    layer = partial(Recurrent, VARIANTS[request.param], backend="fused", device=device)
+    return lambda *sizes, **options: layer(*sizes, **options).eval()
 
 
 @pytest.mark.parametrize(
@@ -60,6 +64,8 @@ def test_non_contiguous_tensors(make, device):
 def test_extreme_inputs(make, device, scale):
     """Only the first feature is huge and there is one step, so that rounding cannot flip a saturated gate."""
     layer, x = make(2, 6), torch.randn(1, 8, 2, device=device)
+    if scale > 1e19 and isinstance(layer.cell, LayerNormLSTM):
+        pytest.skip("the variance overflows float32, in torch too")
     x[..., 0] *= scale
     results, gradients = results_and_gradients(layer, x)
     expected, _ = results_and_gradients(with_backend(layer, "reference"), x)
@@ -106,11 +112,11 @@ def test_inspected_values_and_their_gradients(make, device):
     assert_close(*gradients, GRADIENT_TOLERANCE)
 
 
-def test_mixed_precision_changes_nothing(make, device):
+def test_float16_autocast_changes_nothing(make, device):
     """Even with the backward pass inside autocast, recurrence keeps the precision of its weights."""
-    layer, x = make(3, 6), torch.randn(3, 2, 3, device=device).bfloat16()
+    layer, x = make(3, 6), torch.randn(3, 2, 3, device=device).half()
     expected = results_and_gradients(layer, x.float())
-    with torch.autocast(device, torch.bfloat16):
+    with torch.autocast(device, torch.float16):
         results, gradients = results_and_gradients(layer, x)
     assert_close([*results, *gradients[1:]], [*expected[0], *expected[1][1:]], OUTPUT_TOLERANCE)
 

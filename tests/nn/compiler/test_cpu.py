@@ -6,15 +6,18 @@ import platform
 import random
 import subprocess
 import sys
+from itertools import chain
 
 import pytest
 import torch
 from llvmlite import binding
 from nn.compiler.agreement import assert_agrees, assert_close, results_and_gradients, with_backend
+from torch.utils.checkpoint import checkpoint
 
 from lstmlab import Recurrent
-from lstmlab.nn.compiler import compiled
-from lstmlab.nn.compiler.cpu import build, memory, threads
+from lstmlab.cells import contract
+from lstmlab.nn.compiler import guards
+from lstmlab.nn.compiler.cpu import build, kernels
 from lstmlab.nn.compiler.cpu.code import Target
 
 
@@ -23,8 +26,8 @@ def restart(monkeypatch):
     """Forgets what this process has loaded."""
 
     def forget():
-        monkeypatch.setattr(compiled, "_by_step", {})
-        monkeypatch.setattr(compiled, "_by_program", {})
+        monkeypatch.setattr(guards, "_variants", {})
+        monkeypatch.setattr(build, "_engines", {})
         build.host_target.cache_clear()
 
     yield forget
@@ -39,7 +42,7 @@ def compilations(monkeypatch):
 
 
 def check_a_few_cells():
-    for cell in ["peephole", "gru_cho", "slstm"]:
+    for cell in ["gru_cho", "layer_norm_lstm"]:
         for steps, batch, width in [(5, 11, 27), (1, 2, 40), (3, 1, 3)]:
             assert_agrees(Recurrent(cell, 6, width, backend="fused"), torch.randn(steps, batch, 6))
 
@@ -65,11 +68,11 @@ def test_the_lanes_and_registers_of_neon(restart, monkeypatch):
 def test_it_compiles_for_arm(restart):
     restart()
     Recurrent("peephole", 2, 2).source()
-    (kernels,) = compiled._by_program.values()
+    ((variant,),) = guards._variants.values()
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     arm = Target("aarch64-unknown-linux-gnu", "generic", "+neon", lanes=4, registers=32)
-    for part in (None, kernels.program):
+    for part in (None, variant.kernels.program):
         machine_code = build.compile_source(arm, build.llvm_source(arm, part))
         assert machine_code[18:20] == (183).to_bytes(2, "little")  # ELF's number for AArch64
 
@@ -92,18 +95,56 @@ def test_threads_give_the_right_answer_and_repeat_it_exactly(set_threads, count,
     torch.testing.assert_close(results_and_gradients(layer, x), results_and_gradients(layer, x), rtol=0, atol=0)
 
 
-def test_the_thread_count_may_change_before_the_backward_pass(set_threads):
-    layer, x = Recurrent("lstm", 8, 64, backend="fused"), torch.randn(20, 16, 8, requires_grad=True)
-    set_threads(2)
-    loss = layer(x)[0].sum()
-    set_threads(1)
+@pytest.mark.parametrize(("first", "then"), [(1, 2), (2, 1)])
+def test_the_thread_count_may_change_before_the_backward_pass(set_threads, first, then):
+    layer, x = Recurrent("lstm", 8, 64, backend="fused"), torch.randn(20, 32, 8, requires_grad=True)
+    set_threads(first)
+    losses = layer(x)[0].sum(), checkpoint(layer, x, use_reentrant=False)[0].sum()
+    set_threads(then)
     expected = torch.autograd.grad(with_backend(layer, "reference")(x)[0].sum(), x)
-    assert_close(torch.autograd.grad(loss, x), expected, 1e-4)
+    for loss in losses:
+        assert_close(torch.autograd.grad(loss, x), expected, 1e-4)
+
+
+def rounded(tensor):
+    return tensor.bfloat16().to(tensor.dtype)
+
+
+class RoundedProduct(torch.autograd.Function):
+    """A matrix product whose operands are rounded to bfloat16, in both passes."""
+
+    @staticmethod
+    def forward(ctx, a, b):
+        ctx.save_for_backward(rounded(a), rounded(b))
+        return rounded(a) @ rounded(b)
+
+    @staticmethod
+    def backward(ctx, g):
+        a, b = ctx.saved_tensors
+        return rounded(g) @ b.T, a.T @ rounded(g)
+
+
+@pytest.mark.skipif("+avx512bf16" not in build.host_target().features, reason="needs bfloat16 dot products")
+@pytest.mark.parametrize("cell", ["lstm", "gru_cho"])
+@pytest.mark.parametrize(("steps", "batch", "inputs", "width"), [(1, 1, 1, 1), (5, 7, 3, 33), (3, 70, 37, 64)])
+def test_bfloat16_autocast_rounds_the_products_operands_and_nothing_else(
+    monkeypatch, cell, steps, batch, inputs, width
+):
+    layer, x = Recurrent(cell, inputs, width, backend="fused"), torch.randn(steps, batch, inputs)
+    exact = results_and_gradients(layer, x)
+    with torch.autocast("cpu", torch.bfloat16):
+        results, gradients = results_and_gradients(layer, x)
+    monkeypatch.setattr(contract, "affine", lambda xs, ws, b, _: RoundedProduct.apply(torch.cat(xs, 1), ws[0]) + b)
+    expected = results_and_gradients(with_backend(layer, "reference"), x)
+    for ours, theirs, unrounded in zip([*results, *gradients], chain(*expected), chain(*exact), strict=True):
+        assert ours.dtype == torch.float32
+        # A rare value falls to the other side of a rounding, so the typical error is what tells.
+        assert (ours - theirs).abs().mean() <= 0.1 * (unrounded - theirs).abs().mean() + 1e-7
 
 
 def test_without_openmp(set_threads, monkeypatch):
     set_threads(2)
-    monkeypatch.setattr(threads, "_openmp", lambda: (None, 0))
+    monkeypatch.setattr(kernels, "_openmp", lambda: (None, 0))
     assert_agrees(Recurrent("lstm", 8, 64, backend="fused"), torch.randn(20, 16, 8))
 
 
@@ -138,21 +179,21 @@ def test_vanishing_gradients_skip_the_subnormals_and_leave_the_callers_arithmeti
 
 def test_inference_keeps_no_tape(monkeypatch):
     layer = Recurrent("lstm", 3, 8, backend="fused")
-    monkeypatch.setattr(memory, "tape", lambda floats: pytest.fail("asked for a tape"))
+    monkeypatch.setattr(kernels, "recycled", lambda floats: pytest.fail("asked for a tape"))
     with torch.no_grad():
         layer(torch.randn(9, 2, 3))
     assert not layer.requires_grad_(False)(torch.randn(9, 2, 3))[0].requires_grad
 
 
 def test_a_tape_is_reused_only_after_autograd_lets_go(monkeypatch):
-    monkeypatch.setattr(memory, "SMALL_TAPE", 0)
+    monkeypatch.setattr(kernels, "SMALL_BUFFER", 0)
     layer, x = Recurrent("lstm", 3, 8, backend="fused"), torch.randn(9, 2, 3, requires_grad=True)
     loss = layer(x)[0].sum()
     first = torch.autograd.grad(loss, x, retain_graph=True)
     layer(2 * x)[0].sum().backward()
     assert torch.equal(torch.autograd.grad(loss, x)[0], first[0])
-    memory.tape(100_000).fill_(7)
-    assert (memory.tape(100_000) == 7).all()
+    kernels.recycled(100_000).fill_(7)
+    assert (kernels.recycled(100_000) == 7).all()
 
 
 def test_new_sizes_compile_nothing(compilations):
@@ -190,7 +231,7 @@ def test_processes_share_a_cold_cache_and_import_nothing_slow(tmp_path):
     assert len(list((tmp_path / "kernels").iterdir())) == 2
 
 
-@pytest.mark.parametrize("cell", ["peephole", "gru_cho", "depth_gated", "fgr", "mingru"])
+@pytest.mark.parametrize("cell", ["peephole", "gru_cho", "depth_gated", "fgr", "mingru", "mogrifier", "zoneout"])
 def test_kernels_stay_inside_their_memory_and_assume_nothing_of_it(set_threads, monkeypatch, cell):
     buffers, margin = [], 4096
 
@@ -199,8 +240,8 @@ def test_kernels_stay_inside_their_memory_and_assume_nothing_of_it(set_threads, 
         buffers[-1][:margin] = buffers[-1][-margin:] = 7
         return buffers[-1][margin:-margin]
 
-    monkeypatch.setattr(memory, "tape", poisoned)
-    monkeypatch.setattr(memory, "scratch", lambda floats: poisoned(floats).data_ptr())
+    monkeypatch.setattr(kernels, "recycled", poisoned)
+    monkeypatch.setattr(kernels, "scratch", lambda floats: poisoned(floats).data_ptr())
     draw = random.Random(cell)
     for _ in range(12):
         set_threads(draw.randint(1, 3))

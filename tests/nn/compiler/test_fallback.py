@@ -1,23 +1,25 @@
 """What the kernels cannot do runs on the reference loop and says so once, or is refused by name."""
 
+import itertools
 import random
 import warnings
 
 import numpy as np
 import pytest
 import torch
-from nn.compiler.agreement import assert_agrees, assert_close, with_backend
+from nn.compiler.agreement import assert_close, with_backend
 
 from lstmlab import Cell, Recurrent, UserError
-from lstmlab.nn.compiler import backends
+from lstmlab.nn.compiler import scan
 
 OUTSIDE = torch.ones(4)
 LOG = []
+CALLS = itertools.count()
 
 
 class Normalised(Cell):
     def step(self, w, x, s):
-        return {"h": w.h(x, s.h).softmax(dim=1)}
+        return {"h": w.h(x, s.h).softmax(dim=0)}
 
 
 class Branching(Cell):
@@ -30,9 +32,29 @@ class Capturing(Cell):
         return {"h": OUTSIDE * w.h(x, s.h)}
 
 
-class Broadcasting(Cell):
+class Reading(Cell):
     def step(self, w, x, s):
-        return {"h": w.h(s.h) + x.detach()}
+        return {"h": w.h(x, s.h) * float(w["p"].detach().numpy().mean())}
+
+
+class Counting(Cell):
+    def step(self, w, x, s):
+        return {"h": w.h(x, s.h) * 1 if next(CALLS) % 20 else 1 * w.h(x, s.h).clone()}
+
+
+class Flipping(Cell):
+    def step(self, w, x, s):
+        return {"h": w.h(x, s.h).flip(1)}
+
+
+class Striding(Cell):
+    def step(self, w, x, s):
+        return {"h": w.h(x, s.h, width=8)[:, ::2]}
+
+
+class Penalising(Cell):
+    def step(self, w, x, s):
+        return {"h": w.h(x, s.h) / w["W_h"].norm()}
 
 
 class Tossing(Cell):
@@ -47,18 +69,13 @@ class TossingWithNumpy(Cell):
 
 class Logging(Cell):
     def step(self, w, x, s):
-        LOG.append(len(x))
+        LOG.append(s.h)
         return {"h": w.h(x, s.h)}
 
 
 class Averaging(Cell):
     def step(self, w, x, s):
         return {"h": w.h(x, s.h) / len(x)}
-
-
-class Viewing(Cell):
-    def step(self, w, x, s):
-        return {"h": w.h(x) + s.h[...]}
 
 
 class Hooking(Cell):
@@ -68,31 +85,57 @@ class Hooking(Cell):
         return {"h": w.h(x, s.h)}
 
 
-class Unpacking(Cell):
+class HookingAJoin(Cell):
     def step(self, w, x, s):
-        (width,) = w["p"].shape
-        return {"h": w.h(x, s.h) / width}
+        joined = torch.cat([x, s.h], 1)
+        if joined.requires_grad:
+            joined.register_hook(torch.tanh)
+        return {"h": w.h(joined)}
+
+
+def with_gradient(function):
+    class Changed(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, value: value.clone())
+        backward = staticmethod(lambda ctx, gradient: function(gradient))
+
+    return Changed.apply
+
+
+class ClippingAWeight(Cell):
+    def step(self, w, x, s):
+        return {"h": w.h(x) + with_gradient(lambda g: g.clamp(-0.1, 0.1))(w["p"].sigmoid()) * s.h}
+
+
+class CentringAGradient(Cell):
+    def step(self, w, x, s):
+        return {"h": with_gradient(lambda g: g.sum(0).expand_as(g))(w.h(x, s.h))}
 
 
 @pytest.fixture(autouse=True)
 def nothing_said_yet(monkeypatch):
-    monkeypatch.setattr(backends, "_warned", set())
+    monkeypatch.setattr(scan, "_warned", set())
 
 
 @pytest.mark.parametrize(
     ("cell", "dtype", "cause"),
     [
-        (Normalised, torch.float32, "softmax"),
+        (Normalised, torch.float32, "across the sequences"),
         (Branching, torch.float32, "any"),
         (Capturing, torch.float32, "from outside"),
-        (Broadcasting, torch.float32, "not .batch, hidden_size"),
+        (Reading, torch.float32, "values in Python, with numpy"),
+        (Counting, torch.float32, "differs from one call"),
+        (Flipping, torch.float32, "flip"),
+        (Striding, torch.float32, "adjacent units"),
+        (Penalising, torch.float32, "a matrix other than in a map"),
         (Tossing, torch.float32, "random numbers"),
         (TossingWithNumpy, torch.float32, "random numbers"),
-        (Logging, torch.float32, "changes something outside"),
+        (Logging, torch.float32, "keeps a tensor"),
         (Averaging, torch.float32, "batch size"),
-        (Viewing, torch.float32, "alias"),
         (Hooking, torch.float32, "hook"),
-        (Unpacking, torch.float32, "tracing its step failed"),
+        (HookingAJoin, torch.float32, "hook"),
+        (ClippingAWeight, torch.float32, "summed over the batch"),
+        (CentringAGradient, torch.float32, "summed over the batch"),
+        ("mlstm", torch.float32, "not .batch, width"),
         ("lstm", torch.float64, "float64"),
     ],
 )
@@ -145,20 +188,18 @@ def test_a_weight_of_the_wrong_shape_never_reaches_the_kernels():
         layer(torch.randn(2, 2, 3))
 
 
-def test_dropout_in_a_step_is_random_in_training_and_fused_in_evaluation():
-    class Dropping(Cell):
-        def step(self, w, x, s):
-            return {"h": 0.5 * s.h + torch.nn.functional.dropout(w.h(x), 0.5, s.training)}
-
-    layer, x = Recurrent(Dropping, 3, 4), torch.randn(5, 2, 3)
-    with pytest.warns(UserWarning, match="bernoulli"):
-        assert not torch.equal(layer(x)[0], layer(x)[0])
-    assert_agrees(with_backend(layer, "fused").eval(), x)
+def test_a_second_derivative_sees_the_same_random_numbers():
+    layer, x = Recurrent("zoneout", 3, 4), torch.randn(5, 2, 3, requires_grad=True)
+    torch.manual_seed(1)
+    with pytest.warns(UserWarning, match="reference loop"):
+        ours = gradient_penalty(layer, x)
+    torch.manual_seed(1)
+    assert_close(ours, gradient_penalty(with_backend(layer, "reference"), x), 1e-4)
 
 
 def test_the_environment_decides_for_layers_left_at_auto(monkeypatch):
     monkeypatch.setenv("LSTMLAB_BACKEND", "fused")
-    monkeypatch.setattr(backends, "UNPROVEN", {"cpu"})
+    monkeypatch.setattr(scan, "UNPROVEN", {"cpu"})
     with warnings.catch_warnings(action="error"):
         assert Recurrent("lstm", 3, 4)(torch.randn(2, 2, 3))[0].grad_fn.name() == "_ScanBackward"
     assert Recurrent("lstm", 3, 4, backend="reference").backend == "reference"

@@ -9,11 +9,11 @@ from nn.compiler import test_conformance as suite
 from nn.compiler import test_random_steps as random_steps
 from nn.compiler.agreement import VARIANTS, assert_agrees, reached_state, with_backend
 
-from lstmlab import Recurrent, UserError
-from lstmlab.nn.compiler import backends, compiled
-from lstmlab.nn.compiler.gpu import source
+from lstmlab import Recurrent, UserError, nn
+from lstmlab.nn.compiler import guards, scan
+from lstmlab.nn.compiler.gpu import kernels, source
 
-launch = pytest.importorskip("lstmlab.nn.compiler.gpu.launch")
+pytest.importorskip("triton")
 
 
 def fused(variant):
@@ -23,8 +23,8 @@ def fused(variant):
 @pytest.fixture
 def a_launch_a_step(monkeypatch):
     """Makes 9 units a wide layer, of two tiles."""
-    monkeypatch.setattr(launch, "WIDEST_IN_ONE_LAUNCH", 8)
-    monkeypatch.setattr(launch, "WIDE", launch.Tile(4, 8, 16))
+    monkeypatch.setattr(kernels, "WIDEST_IN_ONE_LAUNCH", 8)
+    monkeypatch.setattr(kernels, "WIDE", kernels.Tile(4, 8, 16))
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
@@ -40,12 +40,12 @@ def test_every_cell_in_a_launch_a_step(interpreter, a_launch_a_step, variant):
     assert_agrees(layer, torch.randn(2, 3, 2), reached_state(layer, 3))
 
 
-@pytest.mark.parametrize(("width", "launches"), [(256, 1), (257, 2)])
+@pytest.mark.parametrize(("width", "launches"), [(256, 1), (257, 4)])
 def test_the_widest_layer_in_one_launch_and_the_next(interpreter, width, launches):
     layer, ran = fused("rnn")(3, width), []
     assert_agrees(layer, torch.randn(2, 5, 3))
-    (kernels,) = compiled._by_program.values()
-    kernels.forward_kernel.function.add_pre_run_hook(lambda *_: ran.append(1))
+    ((variant,),) = guards._variants.values()
+    kernels.jit(*variant.kernels.forward_source[:2]).add_pre_run_hook(lambda *_: ran.append(1))
     layer(torch.randn(2, 1, 3))
     assert len(ran) == launches
 
@@ -61,7 +61,7 @@ def test_a_layer_that_reads_the_one_below(interpreter):
         suite.test_saturated_gates,
         suite.test_nan_spreads_forward_in_its_own_sequence_only,
         suite.test_inspected_values_and_their_gradients,
-        suite.test_mixed_precision_changes_nothing,
+        suite.test_float16_autocast_changes_nothing,
     ],
 )
 def test_the_rest_of_the_suite_on_a_cell_of_two_sweeps(interpreter, test):
@@ -78,13 +78,27 @@ def test_the_operations_that_no_named_cell_uses(interpreter, name):
     random_steps.test_each_operation(interpreter, name)
 
 
+@pytest.mark.parametrize("name", ["softmax", "cumsum", "largest", "slices", "dropout"])
+def test_operations_across_units(interpreter, a_launch_a_step, name):
+    random_steps.test_each_operation_across_units(interpreter, name, width=19)
+
+
+def test_transposed_matrices(interpreter):
+    layer, x = nn.LSTM(3, 5, proj_size=2), torch.randn(3, 2, 3)
+    results = [
+        (y := f(x)[0], *torch.autograd.grad(y.square().sum(), layer.parameters()))
+        for f in (layer, partial(torch.nn.LSTM.forward, layer))
+    ]
+    torch.testing.assert_close(*results)
+
+
 def test_equal_gradients_share_no_memory(interpreter):
     random_steps.test_equal_gradients_share_no_memory(interpreter)
 
 
 @pytest.mark.parametrize("function", [torch.sigmoid, torch.tanh, torch.log1p])
 def test_functions_are_accurate_everywhere(interpreter, monkeypatch, function):
-    monkeypatch.setattr(launch, "WIDE", launch.Tile(1, 8192, 16))
+    monkeypatch.setattr(kernels, "WIDE", kernels.Tile(1, 8192, 16))
     random_steps.test_functions_are_accurate_everywhere(interpreter, function)
 
 
@@ -103,9 +117,9 @@ def test_the_watch_finds_a_planted_fault(interpreter, monkeypatch, right, wrong,
 
 
 def test_auto_leaves_unproven_kernels_alone_and_says_so(gpu_emitter, monkeypatch):
-    assert "cuda" in backends.UNPROVEN
-    monkeypatch.setattr(backends, "UNPROVEN", {"cpu"})
-    monkeypatch.setattr(backends, "_warned", set())
+    assert "cuda" in scan.UNPROVEN
+    monkeypatch.setattr(scan, "UNPROVEN", {"cpu"})
+    monkeypatch.setattr(scan, "_warned", set())
     layer, x = Recurrent("peephole", 2, 3), torch.randn(4, 2, 2)
     with pytest.warns(UserWarning, match="not yet proven on a GPU"):
         assert torch.equal(layer(x)[0], with_backend(layer, "reference")(x)[0])

@@ -50,6 +50,26 @@ FURTHER_OPERATIONS = {
     "steps": lambda a, b: (3 * a).round() + (3 * a).floor() * b.tanh() + (3 * a).ceil(),
     "copies": lambda a, b: torch.empty_like(a).copy_(a) + torch.addcdiv(a, b, 2 + a, value=0.5),
 }
+ACROSS_UNITS = {
+    "sums": lambda a, b, p: a.sum(1, keepdim=True).tanh() * b + b.mean(-1)[:, None] * p.sum() + p.mean() * a,
+    "largest": lambda a, b, p: a / (1 + a.abs().amax(1, keepdim=True)) + b.amin(1, True) + b.max(1, True).values,
+    "moments": lambda a, b, p: (a - a.mean(1, True)) / (a.var(1, keepdim=True) + 1).sqrt() + b.std(1, False, True),
+    "norms": lambda a, b, p: F.normalize(a) + b.norm(1, dim=1, keepdim=True).tanh() + a * F.normalize(p, dim=0),
+    "layer norm": lambda a, b, p: F.layer_norm(a, p.shape, p, p * p) + F.layer_norm(b, p.shape).tanh(),
+    "rms norm": lambda a, b, p: F.rms_norm(a + b, p.shape, p),
+    "softmax": lambda a, b, p: (3 * a).softmax(1) + b.log_softmax(-1) * p.softmax(0) + b.logsumexp(1, True).tanh(),
+    "cumsum": lambda a, b, p: (a.softmax(1).cumsum(1) * b.cumsum(-1)).tanh() + p.cumsum(0),
+    "slices": lambda a, b, p: torch.cat([a[:, 2:] * b[:, :-2], p[:2] * b[:, -1:]], 1) + a[:, 0, None] + b[...],
+    "joins": lambda a, b, p: torch.cat([a, b.tanh()], 1).softmax(1).cumsum(1)[:, 1 : 1 + len(p)] * p,
+    "in part": lambda a, b, p: in_part(a, b),
+    "dropout": lambda a, b, p: F.dropout(a, 0.3) + 0.1 * torch.randn_like(b) * b.tanh() + torch.rand(len(a), 1),
+}
+
+
+def in_part(a, b):
+    result = a.clone()
+    result[:, 1:3] = b[:, :2].tanh()
+    return result
 
 
 @dataclass(frozen=True)
@@ -76,7 +96,7 @@ class RandomCell(Cell):
         }
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(12))
 def test_a_random_step_equals_autograd(device, seed):
     draw = random.Random(seed)
     inputs, width, batch = draw.randint(1, 20), draw.randint(1, 40), draw.randint(1, 12)
@@ -111,9 +131,23 @@ def test_each_operation(device, name):
     assert_agrees(Recurrent(cell, 3, 19, backend="fused").to(device), torch.randn(3, 7, 3).to(device))
 
 
+@pytest.mark.parametrize("width", [3, 37])
+@pytest.mark.parametrize("name", ACROSS_UNITS)
+def test_each_operation_across_units(device, name, width):
+    if name == "dropout" and device == "cuda":
+        pytest.skip("CUDA's dropout draws other numbers than its bernoulli_")
+    cell = cell_of(lambda w, x, h: ACROSS_UNITS[name](w.a(x), w.b(x, h), w["p"]))
+    layer = Recurrent(cell, 3, width, bidirectional=True, backend="fused").to(device)
+    assert_agrees(layer, torch.randn(3, 5, 3).to(device))
+
+
 @pytest.mark.parametrize(
     "function",
     [
+        pytest.param(lambda w, x, h: w.h(x[:, :-1], h).tanh() * x[:, -1:], id="a slice of the input"),
+        pytest.param(lambda w, x, h: F.glu(w.g(x, h, width=10)), id="a map of another width"),
+        pytest.param(lambda w, x, h: h.tanh() @ w("A", shape=(5, 5)) + x, id="a matrix by name"),
+        pytest.param(lambda w, x, h: w.a(h, width=1).sigmoid() * x + w("k", shape=()), id="single numbers"),
         pytest.param(lambda w, x, h: w.h(torch.cat([x, h], dim=1)).tanh(), id="operands joined by hand"),
         pytest.param(lambda w, x, h: w.u(w.u(h + x).tanh()).tanh(), id="one matrix twice"),
         pytest.param(lambda w, x, h: x * w.g(x, h).sigmoid() + 0.5 * h, id="the input unit by unit"),

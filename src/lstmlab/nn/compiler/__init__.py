@@ -1,1 +1,1 @@
-"""Runs any cell over time. Nothing here names a cell. docs/cells.md gives the order in which to read it."""
+"""Compiles a cell's step into kernels that run it over a whole sequence. docs/cells.md gives the reading order."""

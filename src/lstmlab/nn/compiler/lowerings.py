@@ -1,19 +1,17 @@
-"""torch's per-unit operations, in terms of the few that an emitter provides."""
+"""torch's operations, in terms of the few primitives that an emitter provides."""
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
 
-from lstmlab.nn.compiler.arithmetic import FUNCTIONS, Node, as_node
+from lstmlab.nn.compiler.graph import FUNCTIONS, Node, Unsupported, apply, as_node, broadcast, cat, cumsum, cut, total
 
 WHOLE = 2.0**23  # from here on, every float32 is a whole number
 
 
-def _primitive(op: str) -> Callable[..., Node]:
-    return lambda *args: Node(op, *args)
-
-
-where, sigmoid, tanh, exp, log, log1p, absolute = map(
-    _primitive, ["where", "sigmoid", "tanh", "exp", "log", "log1p", "abs"]
+where, sigmoid, tanh, exp, log, log1p, absolute = (
+    partial(apply, op) for op in ["where", "sigmoid", "tanh", "exp", "log", "log1p", "abs"]
 )
 
 
@@ -22,9 +20,13 @@ def _clamp(a: Node, min: Node | float | None = None, max: Node | float | None = 
     return a if max is None else where(a > max, max, a)
 
 
+def _maximum(a: Node, b: Node) -> Node:
+    return where(apply("ne", b, b), b, _clamp(a, min=b))
+
+
 def _divide(a: Node, b: Node | float) -> Node:
     """Only a power of two has an exact reciprocal: 41 * (1 / 41) is not 1, which `floor` and `==` would notice."""
-    return a / b if isinstance(b, Node) or math.frexp(b)[0] == 0.5 else Node("div", a, b)
+    return a / b if isinstance(b, Node) or math.frexp(b)[0] == 0.5 else apply("div", a, b)
 
 
 def _polynomial(a: Node, coefficients: Sequence[float]) -> Node:
@@ -46,12 +48,12 @@ def _power(a: Node | float, exponent: Node | float) -> Node:
     a = as_node(a)
     if isinstance(exponent, Node) or (2 * exponent) % 1 or abs(exponent) > 16:
         e = as_node(exponent)
-        sign = where(a < 0, where(Node("eq", _round(e), e), _alternating(e), math.nan), 1)
+        sign = where(a < 0, where(apply("eq", _round(e), e), _alternating(e), math.nan), 1)
         return where(e, sign * exp(e * log(absolute(a))), 1)
     if exponent < 0:
-        return Node("div", 1, _power(a, -exponent))
+        return apply("div", 1, _power(a, -exponent))
     if exponent <= 1:
-        return {0: as_node(1), 0.5: Node("sqrt", a), 1: a}[exponent]
+        return {0: as_node(1), 0.5: apply("sqrt", a), 1: a}[exponent]
     return a * _power(a, exponent - 1)
 
 
@@ -71,7 +73,7 @@ def _sine(a: Node, lead: float = 0) -> Node:
 def _erf(a: Node) -> Node:
     """Its series near 0, and elsewhere formula 7.1.26 of Abramowitz and Stegun."""
     series = [2 / math.sqrt(math.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(6)]
-    t = Node("div", 1, 1 + 0.3275911 * absolute(a))
+    t = apply("div", 1, 1 + 0.3275911 * absolute(a))
     tail = t * _polynomial(t, [0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429]) * exp(a * a * -1)
     return where(absolute(a) < 0.5, a * _polynomial(a * a, series), where(a < 0, tail - 1, 1 - tail))
 
@@ -91,7 +93,7 @@ def _gelu_backward(g: Node, a: Node, approximate: str = "none") -> Node:
 
 
 def _logaddexp(a: Node, b: Node) -> Node:
-    gap = where(Node("eq", a, b), 0, absolute(a - b))  # two equal infinities have no gap
+    gap = where(apply("eq", a, b), 0, absolute(a - b))  # two equal infinities have no gap
     return where(a < b, b, a) + log1p(exp(gap * -1))
 
 
@@ -104,13 +106,14 @@ def _elu_backward(g: Node, alpha: float, scale: float, rate: float, is_result: b
 
 
 # By name in torch.ops.aten. Those ending in _backward are what autograd calls; it composes all other derivatives.
-LOWERINGS: dict[str, Callable[..., Node]] = {
-    **{op: _primitive(op) for op in [*FUNCTIONS, "lt", "le", "eq", "ne", "where"]},
-    **dict.fromkeys(["clone", "_to_copy", "lift_fresh"], lambda a, **_: a),
-    **dict.fromkeys(["zeros", "zeros_like", "new_zeros", "empty_like", "zero"], lambda *_, **__: as_node(0)),
+ELEMENTWISE: dict[str, Callable[..., Node]] = {
+    **{op: partial(apply, op) for op in [*FUNCTIONS, "lt", "le", "eq", "ne", "where"]},
+    **dict.fromkeys(["clone", "_to_copy"], lambda a, **_: a),
+    **dict.fromkeys(["zeros", "zeros_like", "new_zeros", "zero"], lambda *_, **__: as_node(0)),
+    **dict.fromkeys(["empty", "empty_like", "new_empty", "new_empty_strided"], lambda *_, **__: as_node(0)),
     **dict.fromkeys(["ones", "ones_like", "new_ones"], lambda *_, **__: as_node(1)),
     **dict.fromkeys(["scalar_tensor", "full", "full_like", "new_full", "fill"], lambda *args, **_: as_node(args[-1])),
-    "copy": lambda a, source: source,
+    "copy": lambda a, source, *_: source,
     "add": lambda a, b, alpha=1: a + b * alpha,
     "sub": lambda a, b, alpha=1: a - b * alpha,
     "rsub": lambda a, b, alpha=1: b - a * alpha,
@@ -138,14 +141,14 @@ LOWERINGS: dict[str, Callable[..., Node]] = {
     "ceil": lambda a: (whole := _round(a)) + (whole < a),
     "gt": lambda a, b: a > b,
     "ge": lambda a, b: a >= b,
-    "isnan": lambda a: Node("ne", a, a),
+    "isnan": lambda a: apply("ne", a, a),
     **dict.fromkeys(["logical_and", "bitwise_and"], lambda a, b: where(a, b, 0)),
     **dict.fromkeys(["logical_or", "bitwise_or"], lambda a, b: where(a, 1, b)),
     **dict.fromkeys(["logical_not", "bitwise_not"], lambda a: where(a, 0, 1)),
     **dict.fromkeys(["sign", "sgn"], lambda a: (a > 0) - (a < 0)),
     "masked_fill": lambda a, mask, value: where(mask, value, a),
-    "maximum": lambda a, b: where(Node("ne", b, b), b, _clamp(a, min=b)),
-    "minimum": lambda a, b: where(Node("ne", b, b), b, _clamp(a, max=b)),
+    "maximum": _maximum,
+    "minimum": lambda a, b: where(apply("ne", b, b), b, _clamp(a, max=b)),
     "clamp": _clamp,
     "clamp_min": _clamp,
     "clamp_max": lambda a, max: _clamp(a, max=max),
@@ -175,4 +178,120 @@ LOWERINGS: dict[str, Callable[..., Node]] = {
     "gelu_backward": _gelu_backward,
     "mish": lambda a: a * tanh(_softplus(a)),
     "mish_backward": lambda g, a: g * ((t := tanh(_softplus(a))) + a * sigmoid(a) * (1 - t * t)),
+}
+
+
+def _mean(a: Node) -> Node:
+    return _divide(total(a), a.width)
+
+
+def _largest(a: Node) -> Node:
+    return reduce(_maximum, (Node("max", piece, width=1) for piece in a.pieces))
+
+
+def _first_largest(a: Node) -> tuple[Node, Node]:
+    """The largest value and its index."""
+    largest = _largest(a)
+    return largest, total(apply("eq", cumsum(apply("eq", a, largest)), 0))
+
+
+def _first_smallest(a: Node) -> tuple[Node, Node]:
+    negated, index = _first_largest(a * -1)
+    return negated * -1, index
+
+
+def _scatter(a: Node, index: Node, source: Node) -> Node:
+    if index.width != 1:
+        raise Unsupported("its step scatters several values in a row")
+    return where(apply("eq", cumsum(broadcast(1, a.width)), index + 1), source, a)
+
+
+def _variance(a: Node, correction: float | None = None) -> Node:
+    centred = a - _mean(a)
+    return _divide(total(centred * centred), max(0, a.width - (1 if correction is None else correction)))
+
+
+def _norm(a: Node, order: float = 2) -> Node:
+    if not 0 < order < math.inf:
+        raise Unsupported(f"its step takes a norm of order {order}")
+    return _power(total(_power(absolute(a), order)), 1 / order)
+
+
+def _softmax(a: Node, half_to_float: bool) -> Node:
+    weight = exp(a - _largest(a))
+    return weight * apply("div", 1, total(weight))
+
+
+def _log_softmax(a: Node, half_to_float: bool) -> Node:
+    shifted = a - _largest(a)
+    return shifted - log(total(exp(shifted)))
+
+
+def _logsumexp(a: Node) -> Node:
+    largest = _largest(a)
+    shift = where(absolute(largest) < math.inf, largest, 0)
+    return log(total(exp(a - shift))) + shift
+
+
+def _flip(a: Node) -> Node:
+    """Autograd writes the derivative of cumsum as flip, cumsum, flip. No other flip reaches an emitter."""
+    if a.op == "cumsum" and a.args[0].op == "flip":
+        return cumsum(a.args[0].args[0], reverse=True)
+    return Node("flip", a, width=a.width)
+
+
+def _among_zeros(g: Node, sizes: Sequence[int], start: int, stop: int | None = None, step: int = 1) -> Node:
+    if step != 1:
+        raise Unsupported("its step takes a slice with a stride")
+    before = slice(start, stop).indices(sizes[-1])[0]
+    return cat([broadcast(0, before), g, broadcast(0, sizes[-1] - before - g.width)])
+
+
+def _glu(a: Node) -> Node:
+    return cut(a, 0, a.width // 2) * sigmoid(cut(a, a.width // 2, a.width))
+
+
+def _glu_backward(g: Node, a: Node) -> Node:
+    gate = sigmoid(cut(a, g.width, a.width))
+    return cat([g * gate, g * cut(a, 0, g.width) * gate * (1 - gate)])
+
+
+def layer_norm(a: Node, gain: Node | None, bias: Node | None, eps: float) -> tuple[Node, Node, Node]:
+    mean = _mean(a)
+    centred = a - mean
+    scale = _power(_mean(centred * centred) + eps, -0.5)
+    result = centred * scale if gain is None else centred * scale * gain
+    return result if bias is None else result + bias, mean, scale
+
+
+def layer_norm_backward(g: Node, a: Node, mean: Node, scale: Node, gain: Node | None) -> tuple[Node, Node, Node]:
+    """The gradients of the input, the gain and the bias; the last two before their sum over the batch."""
+    normal, d_normal = (a - mean) * scale, g if gain is None else g * gain
+    return (d_normal - _mean(d_normal) - normal * _mean(d_normal * normal)) * scale, g * normal, g
+
+
+# Operations along one dimension, which must be that of the units. With each stands the place of `dim` among its
+# arguments. Neither `dim` nor `keepdim` is passed on.
+ALONG_UNITS: dict[str, tuple[int, Callable[..., Any]]] = {
+    "sum": (1, lambda a, *_: total(a)),
+    "mean": (1, lambda a, *_: _mean(a)),
+    "amax": (1, lambda a, *_: _largest(a)),
+    "amin": (1, lambda a, *_: _largest(a * -1) * -1),
+    "max": (1, lambda a, *_: _first_largest(a)),
+    "min": (1, lambda a, *_: _first_smallest(a)),
+    "scatter": (1, _scatter),
+    "var": (1, _variance),
+    "std": (1, lambda a, correction=None: apply("sqrt", _variance(a, correction))),
+    "linalg_vector_norm": (2, lambda a, order=2, *_: _norm(a, order)),
+    "logsumexp": (1, lambda a, *_: _logsumexp(a)),
+    "_softmax": (1, _softmax),
+    "_softmax_backward_data": (2, lambda g, y, dtype: y * (g - total(g * y))),
+    "_log_softmax": (1, _log_softmax),
+    "_log_softmax_backward_data": (2, lambda g, y, dtype: g - exp(y) * total(g)),
+    "cumsum": (1, cumsum),
+    "glu": (1, _glu),
+    "glu_backward": (2, _glu_backward),
+    "flip": (1, _flip),
+    "slice_backward": (2, _among_zeros),
+    "select_backward": (2, _among_zeros),
 }

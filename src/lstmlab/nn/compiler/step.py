@@ -1,34 +1,86 @@
-"""One step of one layer, as every back end sees it."""
+"""One step of one layer, and the plain loops over it. They define what is correct, and run wherever torch does."""
 
+import threading
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lstmlab.cells.contract import Cell, State, Values, Weights
+from lstmlab.nn.internals import loop_operator
 
 Scanned = tuple[Sequence[Tensor], Sequence[Tensor]]  # the outputs, then the states
+
+_lending = threading.RLock()  # all layers of a cell lend their weights to the same modules
 
 
 class Step(NamedTuple):
     """A cell's step, the values wanted from it, and the treatment of padding.
 
-    Its inputs are `x`, then `below` if the cell reads a layer below, then `active` (1 or 0) if lengths vary.
+    Its inputs are `x`, `below` if the cell reads a layer below, the cell's `extra_inputs`,
+    and `active` (1 or 0) if lengths vary. `modules` names the nn.Modules that the cell holds.
     """
 
     cell: Cell
     outputs: tuple[str, ...]
     training: bool = False
+    modules: tuple[str, ...] = ()
 
     def __call__(self, w: Weights, inputs: Values, states: Sequence[Tensor]) -> Scanned:
-        named = dict(zip(self.cell.states, states, strict=True))
-        previous = State(**named, below=inputs.get("below"), training=self.training)
-        values = self.cell.step(w, inputs["x"], previous)
+        values = self.values(w, inputs["x"], self.previous(inputs, states))
         outputs = [values[name] for name in self.outputs]
         new_states = [values[name] for name in self.cell.states]
         if "active" in inputs:
             active = inputs["active"] > 0
-            outputs = [torch.where(active, output, 0) for output in outputs]
-            new_states = [torch.where(active, new, old) for new, old in zip(new_states, states, strict=True)]
+            outputs = [_where(active, output, 0) for output in outputs]
+            new_states = [_where(active, new, old) for new, old in zip(new_states, states, strict=True)]
         return outputs, new_states
+
+    def previous(self, inputs: Values, states: Sequence[Tensor]) -> State:
+        """The `s` of the step."""
+        named = dict(zip(self.cell.states, states, strict=True)) | {
+            name: inputs[name] for name in self.cell.extra_inputs
+        }
+        return State(**named, below=inputs.get("below"), training=self.training)
+
+    def values(self, w: Weights, x: Tensor, s: State) -> Values:
+        """All that the cell's step returns, when its modules have the weights in `w`."""
+        if not self.modules:
+            return self.cell.step(w, x, s)
+        holder = nn.ModuleDict({name: getattr(self.cell, name) for name in self.modules})
+        holder.forward = self.cell.step
+        lent = {name: w[name] for name, _ in (*holder.named_parameters(), *holder.named_buffers())}
+        with _lending:
+            return torch.func.functional_call(holder.train(self.training), lent, (w, x, s))
+
+
+def _where(active: Tensor, value: Tensor, otherwise: Tensor | float) -> Tensor:
+    return torch.where(active[(..., *[None] * (value.dim() - 2))] if value.dim() > 2 else active, value, otherwise)
+
+
+def reference_scan(step: Step, weights: Values, inputs: Values, states: Sequence[Tensor], reverse: bool) -> Scanned:
+    """The outputs [steps, batch, width] and final states [batch, width], for inputs [steps, batch, features]."""
+    w = Weights(weights)
+    order = slice(None, None, -1 if reverse else 1)
+    history = []
+    for now in list(zip(*(sequence.unbind() for sequence in inputs.values()), strict=True))[order]:
+        outputs, states = step(w, dict(zip(inputs, now, strict=True)), states)
+        history.append(outputs)
+    return [torch.stack(output) for output in zip(*history[order], strict=True)], states
+
+
+def onnx_scan(step: Step, weights: Values, inputs: Values, states: Sequence[Tensor], reverse: bool) -> Scanned:
+    """As `reference_scan`, but as one Scan node, so that the exported graph is the same for any number of steps."""
+    count, first_weight = len(states), len(states) + len(inputs)
+
+    def body(*tensors: Tensor) -> list[Tensor]:
+        w = Weights(dict(zip(weights, tensors[first_weight:], strict=True)))
+        outputs, new_states = step(w, dict(zip(inputs, tensors[count:first_weight], strict=True)), tensors[:count])
+        return [*new_states, *outputs]
+
+    def ordered(sequences: Sequence[Tensor]) -> list[Tensor]:
+        return [sequence.flip(0) if reverse else sequence for sequence in sequences]
+
+    results = loop_operator(body, states, ordered(list(inputs.values())), list(weights.values()))
+    return ordered(results[count:]), results[:count]

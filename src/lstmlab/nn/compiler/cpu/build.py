@@ -10,12 +10,10 @@ from pathlib import Path
 
 import llvmlite
 from llvmlite import binding, ir
-from platformdirs import user_cache_path
 
-from lstmlab.nn.compiler.cpu.backward import Backward
 from lstmlab.nn.compiler.cpu.code import Code, Pointer, Target
-from lstmlab.nn.compiler.cpu.forward import Forward
 from lstmlab.nn.compiler.cpu.matrices import write_routines
+from lstmlab.nn.compiler.cpu.passes import Backward, Forward
 from lstmlab.nn.compiler.program import Program
 
 KERNELS: dict[str, tuple[type, Callable]] = {
@@ -26,6 +24,8 @@ KERNELS: dict[str, tuple[type, Callable]] = {
     "backward_total": (Backward, Backward.total),
 }
 CHECKSUM_BYTES = 32
+
+_engines: dict[tuple[Target, str], binding.ExecutionEngine] = {}
 
 
 @cache
@@ -59,12 +59,14 @@ def llvm_source(target: Target, program: Program | None) -> str:
 
 
 def load(target: Target, program: Program) -> binding.ExecutionEngine:
-    """The engine that holds the kernels in memory for as long as it lives."""
-    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), target_machine(target))
-    for part in (None, program):
-        engine.add_object_file(binding.ObjectFileRef.from_data(_machine_code(target, part)))
-    engine.finalize_object()
-    return engine
+    """The engine that holds the kernels in memory."""
+    if (key := (target, program.text)) not in _engines:
+        engine = binding.create_mcjit_compiler(binding.parse_assembly(""), target_machine(target))
+        for part in (None, program):
+            engine.add_object_file(binding.ObjectFileRef.from_data(_machine_code(target, part)))
+        engine.finalize_object()
+        return _engines.setdefault(key, engine)
+    return _engines[key]
 
 
 def target_machine(target: Target) -> binding.TargetMachine:
@@ -85,8 +87,8 @@ def compile_source(target: Target, source: str) -> bytes:
 
 
 def _machine_code(target: Target, program: Program | None) -> bytes:
-    key = hashlib.sha256(f"{_compiler_version()} {target} {program}".encode()).hexdigest()
-    path = Path(os.environ.get("LSTMLAB_CACHE") or user_cache_path("lstmlab")) / "kernels" / key
+    key = hashlib.sha256(f"{_compiler_version()} {target} {program and program.text}".encode()).hexdigest()
+    path = _cache_folder() / "kernels" / key
     with suppress(OSError):
         stored = path.read_bytes()
         if hashlib.sha256(stored[CHECKSUM_BYTES:]).digest() == stored[:CHECKSUM_BYTES]:
@@ -101,8 +103,15 @@ def _machine_code(target: Target, program: Program | None) -> bytes:
     return code
 
 
+def _cache_folder() -> Path:
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111 - Path's may raise
+    return Path(os.environ.get("LSTMLAB_CACHE") or Path(caches, "lstmlab"))
+
+
 @cache
 def _compiler_version() -> str:
     here = Path(__file__).parent
-    sources = b"".join(path.read_bytes() for path in sorted([*here.glob("*.py"), here.parent / "program.py"]))
+    sources = b"".join(
+        path.read_bytes() for path in sorted([*here.glob("*.py"), here.parent / "graph.py", here.parent / "program.py"])
+    )
     return f"{llvmlite.__version__} {hashlib.sha256(sources).hexdigest()}"

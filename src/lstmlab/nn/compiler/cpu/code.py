@@ -5,12 +5,13 @@ Plain Python loops and conditions run while the code is written, so they unroll 
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
 from llvmlite import ir
 
 FLOAT, INT, INT32, POINTER, VOID = ir.FloatType(), ir.IntType(64), ir.IntType(32), ir.PointerType(), ir.VoidType()
+FLUSH_SUBNORMALS = 0x8040  # two bits of x86's MXCSR register
 
 
 class Target(NamedTuple):
@@ -19,6 +20,12 @@ class Target(NamedTuple):
     features: str
     lanes: int  # floats in a vector register
     registers: int
+    bfloat16: bool = False  # matrix products use AVX-512's dot products of bfloat16 pairs
+
+    @property
+    def terms(self) -> int:
+        """The terms of a matrix product that one 32-bit word holds."""
+        return 2 if self.bfloat16 else 1
 
 
 class Value:
@@ -202,10 +209,41 @@ class Code:
             yield index.get()
             index.set(index.get() + step)
 
-    def across(self, width: Int) -> Iterator[tuple[Int, Vector | None]]:
+    def across(self, width: Any, backwards: bool = False) -> Iterator[tuple[Int, Vector | None]]:
         """The offset of each vector in a row of floats, with a mask for a last one that is not full."""
+        if not isinstance(width, Int) and width < self.lanes:
+            yield self.int(0), self.mask(0, width)
+            return
         whole = width & -self.lanes
-        for offset in self.range(whole, step=self.lanes):
-            yield offset, None
-        with self.when(whole < width):
-            yield whole, self.mask(0, width - whole)
+        for part in ("tail", "body") if backwards else ("body", "tail"):
+            if part == "body":
+                for offset in self.range(whole, step=self.lanes):
+                    yield whole - self.lanes - offset if backwards else offset, None
+            else:
+                with self.when(whole < width):
+                    yield whole, self.mask(0, width - whole)
+
+    def claimed_jobs(self, counter: Pointer, jobs: Int) -> Iterator[Int]:
+        """Work queue: a loop over the jobs that no other thread took first. No result depends on who runs a job."""
+        job = Variable(self.int(0))
+
+        def claim() -> Int:
+            job.set(Int(self, self.builder.atomic_rmw("add", counter.ir, INT(1), "monotonic")))
+            return job.get() < jobs
+
+        with self._subnormals_flushed():
+            for _ in self.repeat(claim):
+                yield job.get()
+
+    @contextmanager
+    def _subnormals_flushed(self) -> Iterator[None]:
+        """Vanishing gradients pass through subnormal numbers, which x86 handles up to a hundred times more slowly."""
+        if not self.target.triple.startswith("x86_64"):
+            yield
+            return
+        before, during = self.stack_slot(INT32), self.stack_slot(INT32)
+        self.call("llvm.x86.sse.stmxcsr", before)
+        self.builder.store(self.builder.or_(self.builder.load(before), INT32(FLUSH_SUBNORMALS)), during)
+        self.call("llvm.x86.sse.ldmxcsr", during)
+        yield
+        self.call("llvm.x86.sse.ldmxcsr", before)

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 
 from llvmlite import ir
 
-from lstmlab.nn.compiler.arithmetic import OPERATORS
 from lstmlab.nn.compiler.cpu.code import INT32, Vector
+from lstmlab.nn.compiler.graph import OPERATORS
 
 MANTISSA_BITS, EXPONENT_BIAS = 23, 127
 EXP_SERIES = [1 / math.factorial(power) for power in range(7)]
@@ -41,6 +41,27 @@ def log(x: Vector, x_minus_one: Vector | None = None) -> Vector:
     result = s * _polynomial(s * s, [2 / power for power in range(1, 10, 2)]) + n * math.log(2)
     result = x.compare("<", math.inf).choose(result, x)
     return x.compare("<=", 0).choose(x.compare("==", 0).choose(-math.inf, math.nan), result)
+
+
+def maximum(a: Vector, b: Vector) -> Vector:
+    return b.compare("!=", b).choose(b, a.compare("<", b).choose(b, a))
+
+
+def across_lanes(combine: Callable[[Vector, Vector], Vector], x: Vector) -> Vector:
+    """The sum or the maximum of the lanes, in every lane."""
+    lanes = x.code.lanes
+    for bit in range(lanes.bit_length() - 1):
+        x = combine(x, x.shuffle(x, [lane ^ 2**bit for lane in range(lanes)]))
+    return x
+
+
+def running_sum(x: Vector, carried: Vector, backwards: bool) -> tuple[Vector, Vector]:
+    """The cumulative sum along the lanes, and the total to carry into the next vector."""
+    lanes, zero = x.code.lanes, x.code.vector(0)
+    for bit in range(lanes.bit_length() - 1):
+        sources = [lane + 2**bit if backwards else lane - 2**bit for lane in range(lanes)]
+        x = x + x.shuffle(zero, [source if 0 <= source < lanes else lanes for source in sources])
+    return x + carried, x.shuffle(x, [0 if backwards else lanes - 1] * lanes) + carried
 
 
 def _split_exponent(x: Vector) -> tuple[Vector, Vector]:
@@ -90,4 +111,9 @@ PRIMITIVES: dict[str, Callable[..., Vector]] = {
     "log1p": lambda x: log(x + 1, x),
     "sqrt": lambda x: x.intrinsic("sqrt"),
     "abs": lambda x: x.intrinsic("fabs"),
+    "batch_sum": lambda x: x,  # the store adds
+}
+REDUCTIONS: dict[str, tuple[Callable[[Vector, Vector], Vector], float]] = {  # each with its neutral value
+    "sum": (operator.add, 0),
+    "max": (maximum, -math.inf),
 }

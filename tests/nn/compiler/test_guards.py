@@ -7,10 +7,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from nn.compiler.agreement import assert_agrees
+from nn.compiler.agreement import assert_agrees, with_backend
 
-from lstmlab import Cell, Recurrent, UserError
-from lstmlab.nn.compiler import compiled
+from lstmlab import Cell, Recurrent
+from lstmlab.cells import lstm
+from lstmlab.nn.compiler import guards
+from lstmlab.nn.compiler.cpu import build
 
 GAIN = 1.0
 SETTINGS = {"gains": [1.0], "array": np.ones(1)}
@@ -97,27 +99,67 @@ def test_a_global_that_only_shares_a_name_traces_nothing(monkeypatch):
     """Scripts assign `h` at every step of training."""
     layer, x = Recurrent(leaky_cell()[0], 3, 4, backend="fused"), torch.randn(5, 2, 3)
     monkeypatch.setitem(globals(), "h", layer(x)[1])
-    monkeypatch.setattr(compiled, "trace", lambda *_: pytest.fail("traced again"))
+    monkeypatch.setattr(guards, "trace", lambda *_: pytest.fail("traced again"))
     for _ in range(2):
         monkeypatch.setitem(globals(), "h", layer(x)[1])
 
 
-def test_an_annealed_option_stops_compiling_and_an_annealed_constant_never_starts(monkeypatch):
+def test_an_annealed_number_compiles_nothing(monkeypatch):
     class Annealed(Cell):
-        rate = 0.31
+        def step(self, w, x, s):
+            return {"h": getattr(self, "rate", 0.9) * s.h + w.h(x)}
 
-        def constants(self, width):
-            return {"leak": torch.ones(width)}
+    layer, x = Recurrent(Annealed, 3, 4, backend="fused"), torch.randn(5, 2, 3)
+    layer(x)
+    monkeypatch.setattr(build, "_machine_code", lambda *_: pytest.fail("compiled again"))
+    for Annealed.rate in np.linspace(0.1, 0.8, 12).tolist():
+        assert_agrees(layer, x)
+
+
+def test_an_edited_derivative_is_followed():
+    class Spike(torch.autograd.Function):
+        slope = 10
+
+        @staticmethod
+        def forward(ctx, v):
+            ctx.save_for_backward(v)
+            return (v > 0).float()
+
+        @staticmethod
+        def backward(ctx, g):
+            return g / (1 + Spike.slope * ctx.saved_tensors[0].abs()) ** 2
+
+    class Spiking(Cell):
+        fire = staticmethod(lambda v: (v > 0).float())
 
         def step(self, w, x, s):
-            return {"h": self.rate * w["leak"] * s.h + w.h(x)}
+            return {"h": self.fire(w.h(x, s.h)) + w["p"] * s.h}
 
-    monkeypatch.setattr(compiled, "MOST_VERSIONS", 1)
-    layer, x = Recurrent(Annealed, 3, 4, backend="fused"), torch.randn(5, 2, 3)
-    before = layer(x)[0]
-    layer.layers[0].leak.fill_(0.5)
-    assert not torch.equal(layer(x)[0], before)
+    layer, x = Recurrent(Spiking, 3, 4, backend="fused"), torch.randn(5, 2, 3)
     assert_agrees(layer, x)
-    layer.cell.rate = 0.32
-    with pytest.raises(UserError, match="keeps changing"):
-        layer(x)
+    Spiking.fire = staticmethod(Spike.apply)  # the same forward pass
+    for Spike.slope in (10, 10, 2):
+        assert_agrees(layer, x)
+
+
+def test_an_edit_of_a_shipped_cell_is_followed(monkeypatch):
+    layer, x = Recurrent("lstm", 3, 4, backend="fused"), torch.randn(5, 2, 3)
+    for owner, name, value in [(lstm, "tanh", torch.sin), (lstm.LSTM, "step", lambda *a: lstm.Coupled.step(*a))]:
+        before = layer(x)[0]
+        monkeypatch.setattr(owner, name, value)
+        assert not torch.equal(layer(x)[0], before)
+        assert_agrees(layer, x)
+
+
+@pytest.mark.filterwarnings("ignore:.*reference loop")
+def test_a_step_that_asks_for_the_batch_size_or_the_grad_mode():
+    class Asking(Cell):
+        def step(self, w, x, s):
+            return {"h": w.h(x, s.h) * (0.5 if len(x) > 8 else 0.25) * (1 if torch.is_grad_enabled() else 2)}
+
+    layer = Recurrent(Asking, 3, 4)
+    for batch in (9, 4):
+        x = torch.randn(5, batch, 3)
+        for mode in (torch.enable_grad, torch.no_grad):
+            with mode():
+                torch.testing.assert_close(layer(x), with_backend(layer, "reference")(x))

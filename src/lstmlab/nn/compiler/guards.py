@@ -1,0 +1,226 @@
+"""Finds the kernels for a step, and makes sure at every call that the step still does what was traced.
+
+Nothing can list all that a Python function depends on. So a guard runs the step itself, with torch's calls answered
+from the trace in place of being computed. If any call or any argument differs, the step is traced again.
+"""
+
+import operator
+import pickle
+import random
+import sys
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from lstmlab.cells.contract import Cell, Values
+from lstmlab.errors import UserError
+from lstmlab.nn.compiler.cpu.kernels import CpuKernels
+from lstmlab.nn.compiler.gpu.kernels import GpuKernels
+from lstmlab.nn.compiler.graph import Unsupported
+from lstmlab.nn.compiler.program import Kernels, Program
+from lstmlab.nn.compiler.step import Step
+from lstmlab.nn.compiler.trace import Signature, Trace, WatchedWeights, trace
+from lstmlab.nn.internals import under_a_transform
+
+EMITTERS: dict[str, Callable[[Program, bool], Kernels]] = {"cpu": CpuKernels, "cuda": GpuKernels}  # by device type
+MOST_KEYS = 4096
+MOST_VARIANTS = 8  # under one key: cells of a class with other options, or other batch sizes
+TRIAL_REPLAYS = 100  # of a new trace. They show up a step that counts its calls, or tosses a coin of its own.
+IMMUTABLE = (int, float, str, slice, type(None), type(...), torch.dtype, torch.device, torch.memory_format, torch.Size)
+OWN_MODULES = ("lstmlab.cells.", "lstmlab.nn.")
+
+
+class _Differs(BaseException):
+    """Ends a replay. It is no Exception, so that a step's own `except` lets it pass."""
+
+
+class Guard(TorchFunctionMode):
+    """The calls of torch that a step made, with an empty tensor as a token for each of its tensors."""
+
+    def __init__(self, traced: Trace) -> None:
+        """Raises _Differs if a call has an argument that could change unseen."""
+        super().__init__()
+        tokens: dict[int, Tensor] = {}
+
+        def swapped(value: Any, new: bool = False) -> Any:
+            if isinstance(value, Tensor):
+                if new and id(value) not in tokens:
+                    tokens[id(value)] = torch.empty(0)
+                if id(value) in tokens:
+                    return tokens[id(value)]
+            elif isinstance(value, IMMUTABLE):
+                return value
+            elif isinstance(value, dict):
+                return {key: swapped(item, new) for key, item in value.items()}
+            elif isinstance(value, list | tuple):
+                return type(value)([swapped(item, new) for item in value])
+            raise _Differs
+
+        weights, self.inputs, self.states = swapped(traced.arguments, new=True)
+        self.w = WatchedWeights(weights)
+        self.calls = [
+            (function, _identities(swapped(args)), _identities(swapped(kwargs).items()), swapped(result, new=True))
+            for function, args, kwargs, result in traced.calls
+        ]
+        self.results = _identities(swapped(traced.results))
+        self.tokens, self.lock = list(tokens.values()), threading.Lock()
+
+    def holds(self, step: Step) -> bool:
+        """Whether the step makes the same calls again, and keeps none of their results for itself."""
+        with self.lock:
+            references = sum(map(sys.getrefcount, self.tokens))
+            self.remaining, self.grad_enabled = iter(self.calls), torch.is_grad_enabled()
+            try:
+                with self:
+                    same = _identities(operator.add(*step(self.w, self.inputs, self.states))) == self.results
+            except (_Differs, Exception):
+                return False
+            return same and next(self.remaining, None) is None and sum(map(sys.getrefcount, self.tokens)) <= references
+
+    def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
+        function, arguments, keywords, result = next(self.remaining, (None,) * 4)
+        if func != function or _identities(args) != arguments or torch.is_grad_enabled() != self.grad_enabled:
+            raise _Differs
+        if (kwargs or keywords) and _identities((kwargs or {}).items()) != keywords:
+            raise _Differs
+        return result
+
+
+def _identities(values: Iterable[Any]) -> list[Any]:
+    return [id(v) if isinstance(v, Tensor) else _identities(v) if isinstance(v, list | tuple) else v for v in values]
+
+
+class _Variant(NamedTuple):
+    """Kernels that hold while their guard does, or the cell's definition. With neither, only a new trace can tell."""
+
+    kernels: Kernels
+    guard: Guard | None = None
+    definition: list[object] | None = None
+    batch: int | None = None  # the only batch size that they have been checked for
+
+    def holds(self, step: Step, batch: int) -> bool:
+        if self.definition:
+            return _is_defined_as(step.cell, self.definition)
+        return self.batch in (None, batch) and self.guard is not None and self.guard.holds(step)
+
+
+_variants: dict[tuple, list[_Variant]] = {}
+_failures: dict[tuple, tuple[str, list[object]]] = {}  # a stale cause costs only time, so it needs no guard
+_kind_of, _shape_of = attrgetter("__class__", "dtype", "device"), attrgetter("shape")
+
+
+def kernels_for(
+    step: Step, weights: Values, inputs: Values, states: Sequence[Tensor], bfloat16: bool, insist: bool = True
+) -> Kernels:
+    """Raises Unsupported if there are none. Unless `insist`, a step that has failed is not traced at every call.
+
+    With `bfloat16`, matrix products may round their operands to that type.
+    """
+    if under_a_transform():
+        raise Unsupported("the kernels support neither torch.func nor forward-mode derivatives")
+    # The kernels trust all that this key holds, and `_compile` checks it.
+    tensors, batch = (*inputs.values(), *states, *weights.values()), states[0].shape[0]
+    sizes = *[x.shape[2] for x in inputs.values()], *[s.shape[1:] for s in states], *map(_shape_of, weights.values())
+    key = type(step.cell), *step.cell.states, *step[1:], bfloat16, *inputs, *weights, *sizes, *map(_kind_of, tensors)
+    variants = _variants.get(key, [])
+    for variant in variants:
+        if variant.holds(step, batch):
+            return variant.kernels
+    if not insist and key in _failures and _is_defined_as(step.cell, _failures[key][1]):
+        raise Unsupported(_failures[key][0])
+    if len(_variants) + len(_failures) >= MOST_KEYS:
+        _variants.clear()
+        _failures.clear()
+    try:
+        variant = _compile(step, weights, inputs, states, bfloat16, variants)
+    except Unsupported as cause:
+        _failures[key] = str(cause), _definition(step.cell)
+        raise
+    _variants[key] = [variant, *(other for other in variants if other is not variant)][:MOST_VARIANTS]
+    return variant.kernels
+
+
+def require_like(weights: Values, inputs: Iterable[Tensor], states: Iterable[Tensor]) -> None:
+    """Raises a UserError unless the inputs and the states have the weights' type and device."""
+    named = [*(("input", x) for x in inputs), *(("state", state) for state in states)]
+    weight = next(iter(weights.values()), named[0][1])
+    for name, tensor in named:
+        for found, needed in [(tensor.dtype, weight.dtype), (tensor.device, weight.device)]:
+            if found != needed:
+                target = needed if isinstance(needed, torch.dtype) else repr(str(needed))
+                raise UserError(f"The {name} is {found} but the weights are {needed}. Convert it with .to({target}).")
+
+
+def checked_trace(step: Step, signature: Signature, batch: int) -> tuple[Trace, Guard | None]:
+    """Traces a step, and makes sure that the one trace stands for every step of a batch of that size."""
+    before = _python_generators()
+    traced = trace(step, signature)
+    if _python_generators() != before:
+        raise Unsupported("its step draws random numbers outside torch")
+    try:
+        guard = None if traced.has_own_derivative else Guard(traced)
+    except _Differs:
+        guard = None
+    if guard and not all(guard.holds(step) for _ in range(1 if _is_ours(step.cell) else TRIAL_REPLAYS)):
+        raise Unsupported("its step keeps a tensor for later, or differs from one call to the next")
+    if (traced.reads_shapes or not guard) and str(trace(step, signature, max(3, batch)).program) != str(traced.program):
+        raise Unsupported("its step depends on the batch size, or differs from one call to the next")
+    return traced, guard
+
+
+def _compile(
+    step: Step, weights: Values, inputs: Values, states: Sequence[Tensor], bfloat16: bool, earlier: list[_Variant]
+) -> _Variant:
+    require_like(weights, inputs.values(), states)
+    batch, device = states[0].shape[0], states[0].device
+    for tensor in (*inputs.values(), *states, *weights.values()):
+        if tensor.dtype != torch.float32:
+            raise Unsupported(f"the kernels compute in float32, not {tensor.dtype}")
+        if tensor.device != device or type(tensor) not in (Tensor, torch.nn.Parameter):
+            raise Unsupported("the kernels take plain tensors on one device")
+    if device.type not in EMITTERS:
+        raise Unsupported(f"there are no kernels for {device.type} tensors")
+    signature = signature_of(weights, inputs, states)
+    # No guard sees into a torch.autograd.Function, so a step that has one is traced at every call.
+    if unguarded := [variant for variant in earlier if not variant.guard and variant.batch == batch]:
+        program = str(trace(step, signature).program)
+        for variant in unguarded:
+            if str(variant.kernels.program) == program:
+                return variant
+    traced, guard = checked_trace(step, signature, batch)
+    kernels = EMITTERS[device.type](traced.program, bfloat16)
+    if _is_ours(step.cell):
+        return _Variant(kernels, definition=_definition(step.cell))
+    return _Variant(kernels, guard, batch=batch if traced.reads_shapes or not guard else None)
+
+
+def signature_of(weights: Values, inputs: Values, states: Sequence[Tensor]) -> Signature:
+    widths = {name: x.shape[2] for name, x in inputs.items()}
+    return Signature(widths, [state.shape[1:] for state in states], {name: w.shape for name, w in weights.items()})
+
+
+def _is_ours(cell: Cell) -> bool:
+    """lstmlab's own steps read nothing but their `_definition`, which is quicker to compare than a replay."""
+    home = getattr(cell.step, "__module__", None) or ""
+    return type(cell).__module__.startswith(OWN_MODULES) and home.startswith(OWN_MODULES)
+
+
+def _definition(cell: Cell) -> list[object]:
+    """The step's code, the attributes of the cell and its class and, for lstmlab's own cells, its module's globals."""
+    parts = [getattr(cell.step, "__code__", None), *vars(cell).values(), *vars(type(cell)).values()]
+    return [*parts, *cell.step.__globals__.values()] if _is_ours(cell) else [*parts, cell]
+
+
+def _is_defined_as(cell: Cell, definition: list[object]) -> bool:
+    now = _definition(cell)
+    return len(now) == len(definition) and all(map(operator.is_, now, definition))
+
+
+def _python_generators() -> bytes:
+    numpy = sys.modules.get("numpy.random")
+    return pickle.dumps([random.getstate(), numpy and numpy.get_state()])
