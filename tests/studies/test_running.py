@@ -4,11 +4,11 @@ import json
 import os
 import random
 import signal
-import subprocess
 import sys
 import time
 import warnings
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import pandas as pd
@@ -125,15 +125,16 @@ def test_from_python_it_returns_the_verdicts_and_leaves_the_process_as_it_was(ca
     assert finished.results["test/loss"].tolist() == pytest.approx(results(finished.path)["test/loss"].tolist())
 
 
-def test_a_script_with_no_main_guard_runs_once_and_its_own_class_is_found():
-    script = f"""{PROBES}
-import lstmlab
-print(len(lstmlab.study({write(BOWL)!r}, jobs=2).results))
-print(*lstmlab.study({write(BOWL | {"probe": "__main__.Bowl"}, "own")!r}).results["status"].unique())
-"""
-    Path("script.py").write_text(script)
-    ended = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, check=False)
-    assert (ended.stdout.split(), ended.stderr) == (["4", "finished"], "")
+def test_workers_do_not_rerun_the_callers_script_and_its_own_class_is_found(monkeypatch):
+    Path("script.py").write_text("open('rerun', 'w')")
+    script = ModuleType("__main__")
+    script.__file__ = str(Path("script.py").absolute())
+    monkeypatch.setitem(sys.modules, "__main__", script)
+    exec(PROBES, vars(script))
+    for name, probe, jobs in (("theirs", "own_probes.Bowl", 2), ("own", "__main__.Bowl", None)):
+        finished = lstmlab.study(write(BOWL | {"probe": probe}, name), jobs=jobs)
+        assert finished.results["status"].tolist() == ["finished"] * 4
+    assert not Path("rerun").exists()
 
 
 def test_a_failed_trial_loses_no_others_and_is_tried_again():

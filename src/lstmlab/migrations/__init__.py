@@ -1,8 +1,9 @@
 """Turns settings and checkpoints that were stored in format 1 into format 2, in memory. The files stay as they are.
 
 Format 1 took every label for a class and every deep image for one of 16 bits; its runs get settings that say so.
-A format 1 forecaster goes on predicting through the classes in
-`forecasting.py`, which cannot train; its config.yaml, given to `lstmlab train`, fits today's forecaster instead.
+Its forecaster goes on predicting through the classes in `forecasting.py`, which cannot train; its config.yaml, given
+to `lstmlab train`, fits today's forecaster instead.
+
 This module imports no torch, since settings are read before it is.
 """
 

@@ -183,7 +183,7 @@ def _read(source: Any, options: dict[str, Any]) -> SeriesTable:
     except UserError:
         if options["time"] or options.get("calendar", {}).get("kind") != "numbers":
             raise
-        return read_series(source, transactions=False, **options | {"time": "none"})
+        return _read(source, options | {"time": "none"})
 
 
 class Table(DataModule):
