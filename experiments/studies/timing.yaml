@@ -20,6 +20,10 @@ vary:
     without: {model.net.cell.peepholes: false}
     with: {model.net.cell.peepholes: true}
 claims:
+  - text: With peepholes and the full gradient, 8 cells learn to keep time.
+    score: test/perfect
+    of: {gradient: full, cells: 8, peepholes: with}
+    above: 0.9
   - text: Under the truncated gradient, peepholes help.
     score: test/nll
     of: {gradient: truncated, peepholes: with}
@@ -40,8 +44,8 @@ claims:
     below: {peepholes: without}
     log: true
     why: >-
-      The claim goes beyond the article and the paper. The gates can read the count from the outputs of other cells,
-      and the full gradient teaches them to.
+      The claim goes beyond the article and the paper. With several cells the gates can read the count from the
+      outputs of the others, and most seeds learn the task either way.
   - text: Without peepholes, the task cannot be learnt.
     score: test/perfect
     of: {peepholes: without}
