@@ -1,5 +1,6 @@
 """What a run sends to its loggers: curves, settings and scores to all, and its network and figures to TensorBoard."""
 
+import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -63,12 +64,14 @@ class RunLogger(TensorBoardLogger):
     def log_result(self, settings: Settings, metrics: dict[str, float], step: int) -> None:
         """Enter the run in the HParams table, with its real scores."""
         # As scalars, a dozen one-point baselines would fill the first screen and the table's first columns.
-        charted = {name: value for name, value in metrics.items() if not name.startswith(("val/", "baseline/"))}
+        charted = {name: value for name, value in metrics.items() if not name.startswith(("val", "baseline/", "model/"))}
         super().log_metrics(charted, step)
         listed = "\n".join(f"{name:40} {value:.6g}" for name, value in metrics.items())
         self.experiment.add_text("scores", as_code_block(listed), step)
+        # The table's narrow columns would show no more of a class path than "lstmlab.".
+        shown = {name: re.sub(r"^lstmlab\.[\w.]+\.", "", v) if isinstance(v, str) else v for name, v in hyperparameters(settings).items()}
         # The first summary is left out: it would fix the table's columns, for all runs, to those of one run.
-        for summary in hparams(hyperparameters(settings), charted)[1:]:
+        for summary in hparams(shown | {"parameters": metrics["model/parameters"]}, charted)[1:]:
             self.experiment.file_writer.add_summary(summary, step)
         self.experiment.flush()
 
