@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from samples import checkpoint, labelled_rows
+from PIL import Image
+from samples import checkpoint, labelled_rows, write_image_folder
 
 import lstmlab
 
@@ -99,6 +100,14 @@ def test_changed_data_is_noticed_and_moved_data_is_not(command):
     assert Path("run/metrics.json").read_text() == before
     command("test run --data.path moved.csv --data.test_path rows.csv")
     command("test run --new-data")
+
+
+def test_a_replaced_image_is_noticed(command):
+    photos = write_image_folder(Path("photos"))
+    command("train cnn_folder --config smoke --data.path photos --data.size 8 --trainer.limit_test_batches 0 --out run")
+    command("test run")
+    Image.new("RGB", (9, 9)).save(photos / "red" / "0.png")
+    assert "changed" in command("test run", status=2).err
 
 
 def test_a_plain_datamodule_notices_it_too(command):

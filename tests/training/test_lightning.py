@@ -212,7 +212,9 @@ def test_tensorboard_gets_one_file_with_the_graph_and_the_weights_unless_logging
     assert events.Histograms("weights/net.0.weight")[-1].histogram_value.num == 24
     inputs = {node.name: list(node.input) for node in events.Graph().node}
     assert (
-        {"net/0/weight", "net/2/bias", "loss"} <= set(inputs) >= {name for names in inputs.values() for name in names}
+        {"Sequential[net]/Linear[0]/weight", "loss"}
+        <= set(inputs)
+        >= {name for names in inputs.values() for name in names}
     )
     silent = lstmlab.train("plain.yaml", {"trainer.logger": False})
     assert silent.metrics == run.metrics and not list(silent.path.glob("events*"))

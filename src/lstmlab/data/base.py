@@ -2,8 +2,10 @@
 
 import hashlib
 import io
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from dataclasses import is_dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -16,6 +18,7 @@ from torch.utils.data import Dataset
 from lstmlab.errors import UserError
 
 _SHARE_OF_GPU = 0.25  # of its free memory, for one split: three of them still leave room to train
+_CHUNK = 2**18  # numbers hashed at a time, which stay in the cache
 
 
 class Samples:
@@ -175,25 +178,46 @@ def fingerprints(data: LightningDataModule | None) -> dict[str, str]:
         attributes = vars(data).values() if data else ()
         held = [value for value in attributes if isinstance(value, Dataset) or hasattr(value, "shape")]
         parts = {"all": held} if held else {}
-    return {name: hashlib.sha256(b"".join(sorted(_hashes(part, set())))).hexdigest() for name, part in parts.items()}
+    return {name: _digest(part, set()).hex() for name, part in parts.items()}
 
 
-def _hashes(value: Any, seen: set[int]) -> Iterator[bytes]:
+def _digest(value: Any, outer: set[int]) -> bytes:
     """Single numbers are left out: they are settings, such as a batch size, and change no sample."""
-    if isinstance(value, Tensor) and value.layout == torch.strided:
-        yield hashlib.sha256(value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data).digest()
-    elif isinstance(value, np.ndarray) and not isinstance(value, np.memmap):
-        yield hashlib.sha256(repr(value.tolist()).encode() if value.dtype.hasobject else value.tobytes()).digest()
-    elif hasattr(value, "to_numpy"):
-        yield from _hashes(value.to_numpy(), seen)
+    pieces: Iterable[Any]
+    if type(value).__module__.startswith("pandas") and hasattr(value, "to_numpy"):
+        return _digest([column for _, column in value.items()] if value.ndim == 2 else value.to_numpy(), outer)
+    if type(value) is np.ndarray and value.dtype.hasobject:
+        return _digest(value.tolist(), outer)
+    if type(value) is np.ndarray or (isinstance(value, Tensor) and value.layout == torch.strided):
+        pieces = _chunks(value if value.ndim else value[None])
     elif isinstance(value, io.BufferedRandom):  # samples that were decoded into a scratch file
         value.seek(0)
-        yield hashlib.file_digest(value, "sha256").digest()
-    elif isinstance(value, list | tuple) and all(isinstance(item, int | float | str) for item in value):
-        yield hashlib.sha256(repr(list(value)).encode()).digest()
-    elif id(value) not in seen:
-        seen.add(id(value))
-        is_container = isinstance(value, Samples | Dataset) or is_dataclass(value)
-        inner = getattr(value, "__dict__", {}) if is_container else value
-        for item in inner.values() if isinstance(inner, dict) else inner if isinstance(inner, list | tuple) else ():
-            yield from _hashes(item, seen)
+        pieces = iter(partial(value.read, _CHUNK), b"")
+    elif id(value) in outer:
+        return b""
+    elif isinstance(value, list | tuple):
+        inner = outer | {id(value)}
+        pieces = (
+            repr(item).encode() if isinstance(item, int | float | str) else _digest(item, inner) for item in value
+        )
+    elif isinstance(value, dict | Samples | Dataset) or is_dataclass(value):
+        items = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+        pieces = sorted(_digest(item, outer | {id(value)}) for item in items.values())
+    else:
+        return b""
+    digest = hashlib.sha256()
+    for piece in pieces:
+        digest.update(piece)
+    return digest.digest()
+
+
+def _chunks(array: Any) -> Iterator[bytes]:
+    """The bytes of a tensor or an array, some rows at a time: a view of overlapping windows is large as a copy."""
+    rows = _CHUNK // max(math.prod(array.shape[1:]), 1) + 1
+    for start in range(0, len(array), rows):
+        chunk = array[start : start + rows]
+        if isinstance(chunk, Tensor):
+            chunk = (
+                chunk.detach().cpu().clone(memory_format=torch.contiguous_format).flatten().view(torch.uint8).numpy()
+            )
+        yield chunk.tobytes()

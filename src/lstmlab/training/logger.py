@@ -64,12 +64,17 @@ class RunLogger(TensorBoardLogger):
     def log_result(self, settings: Settings, metrics: dict[str, float], step: int) -> None:
         """Enter the run in the HParams table, with its real scores."""
         # As scalars, a dozen one-point baselines would fill the first screen and the table's first columns.
-        charted = {name: value for name, value in metrics.items() if not name.startswith(("val", "baseline/", "model/"))}
+        charted = {
+            name: value for name, value in metrics.items() if not name.startswith(("val", "baseline/", "model/"))
+        }
         super().log_metrics(charted, step)
         listed = "\n".join(f"{name:40} {value:.6g}" for name, value in metrics.items())
         self.experiment.add_text("scores", as_code_block(listed), step)
         # The table's narrow columns would show no more of a class path than "lstmlab.".
-        shown = {name: re.sub(r"^lstmlab\.[\w.]+\.", "", v) if isinstance(v, str) else v for name, v in hyperparameters(settings).items()}
+        shown = {
+            name: re.sub(r"^lstmlab\.[\w.]+\.", "", v) if isinstance(v, str) else v
+            for name, v in hyperparameters(settings).items()
+        }
         # The first summary is left out: it would fix the table's columns, for all runs, to those of one run.
         for summary in hparams(shown | {"parameters": metrics["model/parameters"]}, charted)[1:]:
             self.experiment.file_writer.add_summary(summary, step)
@@ -185,7 +190,11 @@ def autograd_graph(loss: Tensor, module: LightningModule) -> GraphDef:
 
     Tracing would run the network again, needs example inputs, and cannot see into the fused kernels.
     """
-    weights = {id(weight): name for name, weight in module.named_parameters()}
+    scopes, weights = {"": ""}, {}  # a scope is such as "MLP[net]/Linear[0]/"
+    for path, layer in module.named_modules():
+        parent, _, own = path.rpartition(".")
+        scopes.setdefault(path, f"{scopes[parent]}{type(layer).__name__}[{own}]/")
+        weights |= {id(weight): (scopes[path], name) for name, weight in layer.named_parameters(recurse=False)}
     operations: list[Any] = [loss.grad_fn] if loss.grad_fn else []
     seen = set(operations)
     for operation in operations:
@@ -193,15 +202,14 @@ def autograd_graph(loss: Tensor, module: LightningModule) -> GraphDef:
             if source and source not in seen and not hasattr(source, "variable"):
                 seen.add(source)
                 operations.append(source)
-    graph, layer, names = GraphDef(), "", dict[Any, str]()
+    graph, scope, names = GraphDef(), "", dict[Any, str]()
     for number, operation in enumerate(sorted(operations, key=lambda operation: operation._sequence_nr())):
         sources = [source for source, _ in operation.next_functions]
         for source in sources:
-            if source not in names and (name := weights.get(id(getattr(source, "variable", None)))):
-                names[source] = name.replace(".", "/")
-                layer = names[source][: names[source].rfind("/") + 1]
+            if source not in names and (found := weights.get(id(getattr(source, "variable", None)))):
+                scope, names[source] = found[0], "".join(found)
                 graph.node.add(name=names[source], op=f"Parameter {list(source.variable.shape)}")
         kind = operation.name().rpartition("::")[2].partition("Backward")[0]
-        names[operation] = "loss" if operation is loss.grad_fn else f"{layer}{kind}_{number}"
+        names[operation] = "loss" if operation is loss.grad_fn else f"{scope}{kind}_{number}"
         graph.node.add(name=names[operation], op=kind, input=[names[source] for source in sources if source in names])
     return graph
