@@ -12,7 +12,7 @@ from samples import checkpoint, metrics
 
 from lstmlab.training.folder import RunFolder, new_version
 
-TRAIN = "train bp_digits --config smoke"
+TRAIN = "train bp_digits --config smoke --trainer.limit_test_batches 0"  # figures would take most of the time
 
 
 def contents(folder):
@@ -24,7 +24,7 @@ def test_eight_runs_started_at_once_get_a_folder_each(command):
     assert [processes.status(process) for process in started] == [0] * 8
     runs = list(Path("runs/bp_digits").iterdir())
     assert sorted(RunFolder(run).read_settings()["seed"] for run in runs) == list(range(8))
-    assert len({metrics(run)["test/loss"] for run in runs}) == 8
+    assert len({metrics(run)["val/loss"] for run in runs}) == 8
 
 
 def test_version_numbers_never_collide(tmp_path):

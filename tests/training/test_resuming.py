@@ -10,6 +10,7 @@ from samples import checkpoint, labelled_rows, metrics, same_weights
 
 # Dropout, augmentation, shuffling, batch norm and a schedule: everything that a resumed run must get right.
 CNN = "train cnn_digits --model.net.widths [4] --trainer.max_epochs 4 --trainer.limit_train_batches 5"
+CNN += " --trainer.limit_test_batches 0"  # figures would take most of the time
 
 
 def signal_at(step, name="SIGKILL"):

@@ -42,15 +42,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader has had enough, as `head` does; Python would flush once more at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _PIPE_CLOSED
-    except (UserError, OSError) as error:
-        return _say(error, _MISTAKE)
-    except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and not _NO_MEMORY.search(str(error)):
-            raise
-        return _say("Out of memory. Use less data, a smaller network or a smaller batch.", _MISTAKE)
+    except Exception as error:
+        if _is_out_of_memory(error) or _is_out_of_memory(error.__cause__):
+            return _say("Out of memory. Use less data, a smaller network or a smaller batch.", _MISTAKE)
+        if isinstance(error, UserError | OSError):
+            return _say(error, _MISTAKE)
+        raise
     except KeyboardInterrupt as advice:
         return _say(f"Interrupted. {advice}".strip(), _INTERRUPTED)
     return 0
+
+
+def _is_out_of_memory(error: BaseException | None) -> bool:
+    return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and bool(_NO_MEMORY.search(str(error))))
 
 
 def _say(message: object, status: int) -> int:
