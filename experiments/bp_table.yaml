@@ -1,4 +1,5 @@
 # The BP network on your own table, a sample a row: --data.path FILE --data.label COLUMN.
+# The label is a class, or a number to regress.
 model:
   class_path: lstmlab.tasks.classification.Classification
   init_args:

@@ -1,4 +1,4 @@
-# The same CNN reads MNIST digits. They are shifted and turned for training, never mirrored.
+# A small CNN reads MNIST digits. They are shifted and turned for training, never mirrored.
 model:
   class_path: lstmlab.tasks.classification.Classification
   init_args:

@@ -1,4 +1,5 @@
 # An LSTM classifies your own sequences of any length: --data.path FILE, a long table of id, label and features.
+# The label is a class, or a number to regress.
 model:
   class_path: lstmlab.tasks.classification.Classification
   init_args:
@@ -8,7 +9,7 @@ model:
         cell: lstm
         hidden_size: 128
         dropout: 0.3
-        input_noise: 0.7  # of each feature's deviation; lower it where the classes differ in fine detail
+        input_noise: 0.7  # of each feature's deviation, for classes only; lower it where they differ in fine detail
     label_smoothing: 0.1
     optimization:
       learning_rate: 0.005

@@ -23,6 +23,8 @@ _ADJECTIVES = ("old", "small")
 
 
 class Language(Generated):
+    """Sequences of phrases from a grammar. Subclasses write `phrase`."""
+
     kind = "symbol"
 
     def streams(self, count: int, phrases: int, rng: np.random.Generator) -> Sequences:

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import torch
 from PIL import Image, ImageOps
+from PIL.TiffImagePlugin import BITSPERSAMPLE, PLANAR_CONFIGURATION
 from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample
 
@@ -85,7 +86,9 @@ def _opened(source: str | Path | Image.Image) -> Iterator[Image.Image]:
         with nullcontext(source) if isinstance(source, Image.Image) else Image.open(source) as image:
             yield image
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise UserError(f"Cannot read the image {source} ({error}). Save it as JPEG or PNG, or remove it.") from error
+        raise UserError(
+            f"Cannot read the image {source} ({error}). Save it as JPEG, PNG or float32 TIFF, or remove it."
+        ) from error
 
 
 def _pixels(source: str | Path | Image.Image, shape: Sequence[int], pixel_range: Range | None) -> np.ndarray:
@@ -108,6 +111,9 @@ def _deep_values(image: Any) -> np.ndarray | None:
     """The upright pixels of an image of more than 8 bits a channel, without transparency. None for any other image."""
     if image.mode.startswith(("I", "F")):
         return np.asarray(ImageOps.exif_transpose(image))
+    tags = getattr(image, "tag_v2", {})
+    if tags.get(PLANAR_CONFIGURATION) == 2 and np.max(tags.get(BITSPERSAMPLE, 1)) > 8:
+        raise ValueError("Pillow misreads 16-bit colour that is stored in separate planes")
     if not (getattr(image, "filename", "") and any(_DEEP_COLOUR.search(str(tile.args)) for tile in image.tile)):
         return None
 

@@ -1,4 +1,4 @@
-"""What the data of all classifiers has in common."""
+"""Splitting labelled samples into training and held-out parts, and the facts of their classes."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -32,7 +32,7 @@ def hold_out(labels: Tensor, *shares: float) -> list[Tensor]:
 
 
 def hold_out_together(labels: Tensor, contents: np.ndarray, *shares: float) -> list[Tensor]:
-    """The same, but samples with equal `contents` stay in one part: a copy of a training sample tests nothing."""
+    """As `hold_out`, but samples with equal `contents` stay in one part: a copy of a training sample tests nothing."""
     groups = pd.factorize(contents)[0]
     parts = hold_out(labels[np.unique(groups, return_index=True)[1]], *shares)
     return [torch.from_numpy(np.flatnonzero(np.isin(groups, part.numpy()))) for part in parts]

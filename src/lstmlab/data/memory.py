@@ -6,6 +6,8 @@ from lstmlab.data.sequences import Generated, Sequences, at_least
 
 
 class Delayed(Generated):
+    """The base of the generated tasks that have a `lag`."""
+
     def __init__(self, lag: int = 100, samples: int = 3200, held_out: int = 256, batch_size: int = 32) -> None:
         super().__init__(samples, held_out, batch_size)
         at_least(10, lag=lag)
@@ -29,7 +31,7 @@ class Adding(Delayed):
 
 
 class Copy(Delayed):
-    """Read `digits` digits, wait, and repeat them when asked. Only the repetition is scored, so chance is 1/8."""
+    """Read `digits` digits, wait, and repeat them on a signal. Only the repetition is scored, so chance is 1/8."""
 
     inputs, outputs, kind = tuple("12345678-?"), tuple("12345678"), "symbol"
 

@@ -22,7 +22,7 @@ _UNSIGNED_BYTES = b"\0\0\x08"
 
 
 class ByteImages(Rows):
-    """Kept as bytes, a quarter of the memory."""
+    """Images that are kept as bytes, in a quarter of the memory, and scaled to [0, 1] a batch at a time."""
 
     def __getitem__(self, indices: Tensor) -> tuple[Tensor, ...]:
         images, labels = super().__getitem__(indices)

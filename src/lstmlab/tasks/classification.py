@@ -83,6 +83,9 @@ class Classification(Task):
             report.figures["misclassified"] = _plot_mistakes(images.numpy(), captions)
         return report
 
+    def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
+        return self(batch) if isinstance(batch, Tensor) else self(*(batch[:-1] or batch))
+
     def predict(self, source: tuple[pd.DataFrame, Iterable[tuple[Tensor, ...]]]) -> pd.DataFrame:
         """Takes a table that names the samples and their inputs in batches, and adds the predictions to the table."""
         names, batches = source
@@ -215,7 +218,7 @@ class _Number:
         rmse, of_mean, of_linear = (scores["rmse"] for scores in (_errors(ours, labels), *baselines.values()))
         verdict = f"The RMSE is {rmse:.4g}, against {of_linear:.4g} for a linear model and {of_mean:.4g} for the mean."
         if rmse >= of_mean:
-            verdict += " The network is no better than the mean: it has found nothing in the features."
+            verdict += " The network is no better than the mean."
         elif rmse >= of_linear:
             verdict += " The network is no better than the linear model."
         return Report(

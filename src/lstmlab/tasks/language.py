@@ -19,7 +19,7 @@ from lstmlab.tasks.base import ExportSpec, Outputs, Report, SequenceInfo, Task, 
 from lstmlab.tasks.optimization import Optimization
 
 _UNKNOWN = 0
-_NAMING_A_CHARACTER = math.log(sys.maxunicode + 1)  # nats: which of all Unicode's characters an unknown one was
+_UNKNOWN_COST = math.log(sys.maxunicode + 1)  # nats: which of all Unicode's characters an unknown one was
 _SAMPLE_LENGTH = 400
 _PAIRS_SHOWN, _PREDICTION_BATCH = 50, 256
 
@@ -61,7 +61,7 @@ class LanguageModel(Task):
     def scores(self, outputs: Outputs) -> dict[str, float]:
         tokens, losses = outputs["token"], outputs["loss"].double()
         characters = int(torch.tensor([len(token) for token in self.vocabulary])[tokens].sum())
-        nats = (float(losses.sum()) + int((tokens == _UNKNOWN).sum()) * _NAMING_A_CHARACTER) / characters
+        nats = (float(losses.sum()) + int((tokens == _UNKNOWN).sum()) * _UNKNOWN_COST) / characters
         return {"loss": float(losses.mean()), "bits_per_character": nats / math.log(2), "nats_per_character": nats}
 
     def on_validation_epoch_end(self) -> None:
@@ -161,6 +161,9 @@ class SequenceToSequence(Task):
             verdict=f"{int(right.sum()):,} of {len(right):,} test outputs are right in every character. "
             "examples.csv shows some, the mistakes first.",
         )
+
+    def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
+        return self.net.generate(*batch[:2])
 
     def predict(self, source: tuple[bool, Tensor, Tensor]) -> str | list[str]:
         """A text with a line for each line of the input, or a list for a list."""

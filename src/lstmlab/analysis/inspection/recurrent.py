@@ -22,6 +22,7 @@ _SHUT, _OPEN = 0.1, 0.9  # a gate's saturation, as Karpathy et al. (2015) count 
 _PROBED_STEPS = 128  # at which a derivative is taken, where no gate tells what is kept
 _WEAK, _STRONG = 0.3, 0.8  # correlations: under a tenth, and about two thirds, of the variance explained
 _STEADY = 0.01  # a gate that varies by less than this acts as a constant
+_INVISIBLE = 0.05  # a gate that varies by less than this looks constant in its heat map
 _FADED = 0.01  # of the gradient's peak: too little to learn from beside the nearer steps
 _LONG = 10  # steps: a half-life above this takes a gate that stays well over 0.9
 
@@ -214,8 +215,8 @@ def _history_caption(memory: Memory, inputs: Sequence[str]) -> str:
     if not swings:
         return f"{caption} The cell has no gates."
     gate = max(swings, key=swings.__getitem__)
-    if swings[gate] < _STEADY:
-        return f"{caption} The gates' rows are plain bands: on this sequence they act as fixed weights."
+    if swings[gate] < _INVISIBLE:
+        return f"{caption} The gates are plain bands (about ±{swings[gate]:.2f}): here they act as fixed weights."
     return f"{caption} Of the gates, the {_named(gate)} changes most along a row, by about ±{swings[gate]:.2f}."
 
 
@@ -233,7 +234,7 @@ def _plot_history(memory: Memory, x: Tensor, inputs: Sequence[str], tokens: Sequ
         if x.shape[1] > _MOST_INPUT_LINES:
             top.imshow(x.T.numpy(), aspect="auto", cmap="Greys")
         elif (lines := top.plot(x.numpy())) and inputs:
-            top.legend(lines, inputs, loc="upper left", bbox_to_anchor=(1, 1), fontsize=7, handlelength=1)
+            top.legend(lines, inputs, loc="upper center", ncols=len(lines), fontsize=7, borderaxespad=0)
         top.set_ylabel("input")
         panels[-1].set_xlabel("step")
         panels[-1].xaxis.set_major_locator(MaxNLocator(integer=True))
