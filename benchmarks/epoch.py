@@ -89,9 +89,9 @@ def fashion(batches=40):
         ("the same with channels-last and bfloat16", torch.channels_last, "bf16-mixed"),
     ):
         assembly = Experiment(compose("cnn_fashion_mnist"), trusted=True)
-        pictures = Pictures(*assembly.data.splits.train.samples[torch.arange(batches * 128)])
+        pictures = Pictures(*assembly.data.splits.train.samples[torch.arange(batches * assembly.data.batch_size)])
         module = Plain(assembly.model.net.to(memory_format=layout), cross_entropy)
-        peers[name] = module, DataLoader(pictures, batch_size=128, shuffle=True), {"precision": precision}
+        peers[name] = module, DataLoader(pictures, assembly.data.batch_size, shuffle=True), {"precision": precision}
     return "cnn_fashion_mnist", {"trainer.limit_train_batches": batches}, peers
 
 

@@ -1,4 +1,4 @@
-# A small CNN sorts Fashion-MNIST's clothes as well as the data set's best published two-convolution nets.
+# A small CNN sorts Fashion-MNIST's clothes with an accuracy of about 0.94.
 model:
   class_path: lstmlab.tasks.classification.Classification
   init_args:

@@ -1,4 +1,5 @@
 import torch
+from samples import same_weights
 from torch import nn
 
 from lstmlab.networks.cnn import CNN, Muon
@@ -27,3 +28,12 @@ def test_muon_moves_kernels_as_torchs_muon_moves_a_matrix_and_the_rest_as_adamw(
             optimizer.step()
     torch.testing.assert_close(ours[0].flatten(1), theirs[0], atol=5e-3, rtol=0)  # torch's works in bfloat16
     torch.testing.assert_close(ours[1:], theirs[1:])
+
+
+def test_a_run_with_muon_resumes_to_the_weights_of_a_straight_one(command):
+    line = "train cnn_digits --config smoke --model.optimization.algorithm muon --model.net.widths [4]"
+    line += " --model.optimization.schedule constant --trainer.max_epochs"
+    command(f"{line} 2 --out straight")
+    command(f"{line} 1 --out resumed")
+    command("resume resumed --trainer.max_epochs 2")
+    same_weights("straight", "resumed")

@@ -1,7 +1,7 @@
 """A user's table of labelled samples, a row or a sequence of rows each, and its columns as a network's inputs."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal
@@ -14,6 +14,8 @@ from torch import Tensor
 from lstmlab.data.base import DataModule, Rows, Samples, Splits
 from lstmlab.data.labelled import class_facts, hold_out_together
 from lstmlab.errors import UserError, unknown
+from lstmlab.networks.sequence_classifier import SequenceClassifier
+from lstmlab.nn.recurrent import RecurrentState
 from lstmlab.tables import Reading, find_columns, read_rows
 
 _PREDICTION_BATCH = 256
@@ -95,7 +97,7 @@ class LabelledRows(DataModule):
         cls, source: Any, columns: list[str] | None, labels: list[str], facts: dict[str, Any]
     ) -> tuple[pd.DataFrame, np.ndarray, pd.DataFrame]:
         """The rows in order, the number of each row's sample, and what names each sample."""
-        frame = read_features(source, columns, labels, facts)
+        frame = _read_features(source, columns, labels, facts)
         return frame, np.arange(len(frame)), pd.DataFrame({"row": range(1, len(frame) + 1)})
 
     @staticmethod
@@ -172,7 +174,7 @@ class LabelledSequences(LabelledRows):
         cls, source: Any, columns: list[str] | None, labels: list[str], facts: dict[str, Any]
     ) -> tuple[pd.DataFrame, np.ndarray, pd.DataFrame]:
         keys = facts["keys"]
-        frame = read_features(source, columns, [keys["id"], *labels], facts)
+        frame = _read_features(source, columns, [keys["id"], *labels], facts)
         id, *time = find_columns(list(keys.values()), frame.columns)
         samples, ids = pd.factorize(frame[id].astype(str))
         order = np.lexsort([*(frame[name].rank() for name in time), samples])
@@ -194,7 +196,7 @@ def _contents(rows: pd.DataFrame, samples: np.ndarray) -> np.ndarray:
     return np.where(counts[groups] <= _RARE * len(groups), groups, -1 - np.arange(len(groups)))
 
 
-def read_features(
+def _read_features(
     source: Any, columns: Sequence[str] | None, labels: Sequence[str], facts: dict[str, Any]
 ) -> pd.DataFrame:
     """A table's rows, read as the training table was if the facts already tell how."""
@@ -308,3 +310,29 @@ def encode(frame: pd.DataFrame, facts: dict[str, Any]) -> Tensor:
         else:
             raise UserError(f"{spelt!r} held numbers in training, and here it holds text: {column.dropna().iloc[0]!r}.")
     return torch.from_numpy(np.concatenate(blocks, axis=1, dtype=np.float32))
+
+
+class Stream:
+    """One live sequence. Each step costs the same, however long the sequence has grown."""
+
+    def __init__(self, net: Any, facts: dict[str, Any]) -> None:
+        if not isinstance(net, SequenceClassifier):
+            raise UserError("Only a sequence classifier reads a stream. Use `predict` with this run.")
+        self.net, self.facts = net, facts
+        self.classes = pd.Index(facts["classes"])
+        self.state: RecurrentState | None = None
+
+    @torch.no_grad()
+    def push(self, step: Mapping[str, Any] | pd.Series | Sequence[float]) -> pd.Series:
+        """The answer after one more step, which is the features by name, or numbers in the model's order."""
+        if isinstance(step, Mapping | pd.Series) and "features" in self.facts:
+            row = _read_features(pd.DataFrame([dict(step)]), self.facts["features"], [], self.facts | {"keys": {}})
+            x = encode(row, self.facts)
+        else:
+            x = torch.tensor([list(step)], dtype=torch.float32) / self.facts.get("pixel_max", 1)
+        if x.shape != (1, self.facts["input_size"]) or x.isinf().any():
+            raise UserError(f"A step is {self.facts['input_size']} finite numbers; got {step!r}.")
+        logits, self.state = self.net.step(x, self.state)
+        if self.classes.empty:  # a regression
+            return pd.Series({"prediction": self.facts["label_mean"] + self.facts["label_scale"] * float(logits)})
+        return pd.Series(logits[0].softmax(0).numpy(), self.classes, name="probability")

@@ -11,7 +11,6 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
-from torchmetrics.functional.classification import binary_auroc, multiclass_stat_scores
 
 from lstmlab.figures import BASELINE, MODEL, house_style, new_figure
 from lstmlab.tasks.base import ExportSpec, Outputs, Report, SequenceInfo, Task
@@ -83,9 +82,6 @@ class Classification(Task):
             report.figures["misclassified"] = _plot_mistakes(images.numpy(), captions)
         return report
 
-    def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
-        return self(batch) if isinstance(batch, Tensor) else self(*(batch[:-1] or batch))
-
     def predict(self, source: tuple[pd.DataFrame, Iterable[tuple[Tensor, ...]]]) -> pd.DataFrame:
         """Takes a table that names the samples and their inputs in batches, and adds the predictions to the table."""
         names, batches = source
@@ -142,35 +138,32 @@ class _Class:
 
     def scores(self, output: Tensor, labels: Tensor) -> dict[str, float]:
         """Balanced accuracy is the mean recall of the classes that the split has."""
-        found, _, _, _, samples = self._counts(output, labels)
-        return {"accuracy": float(found.sum() / len(labels)), "balanced_accuracy": float((found / samples).nanmean())}
+        right, samples = output.argmax(1) == labels, labels.bincount()
+        recall = labels[right].bincount(minlength=len(samples)).double() / samples
+        return {"accuracy": float(right.double().mean()), "balanced_accuracy": float(recall.nanmean())}
 
     def report(self, output: Tensor, labels: Tensor, data: Any) -> Report:
-        found, false_alarms, _, _, samples = self._counts(output, labels)
-        probabilities = self.answer(output.double())
+        from sklearn.metrics import precision_recall_fscore_support, roc_auc_score  # slow to import, so only here
+
+        size, chosen, probabilities = len(self.names), output.argmax(1), self.answer(output.double()).numpy()
+        precision, recall, _, samples = precision_recall_fscore_support(
+            labels.numpy(), chosen.numpy(), labels=range(size), zero_division=np.nan
+        )
         auc = [  # of each class against the rest
-            float(binary_auroc(probabilities[:, code], labels == code, validate_args=False))
-            if 0 < count < len(labels)
-            else math.nan
+            roc_auc_score(labels.numpy() == code, probabilities[:, code]) if 0 < count < len(labels) else math.nan
             for code, count in enumerate(samples)
         ]
-        by_class = {"samples": samples.long(), "recall": found / samples, "precision": found / (found + false_alarms)}
-        table = pd.DataFrame({"class": self.names} | by_class | {"auc": auc})
+        by_class = {"samples": samples.astype(int), "recall": recall, "precision": precision, "auc": auc}
+        table = pd.DataFrame({"class": self.names} | by_class)
         present = int((samples > 0).sum())
         baseline = {"accuracy": float(samples.max() / len(labels)), "balanced_accuracy": 1 / present}
-        report = Report(tables={"classes": table}, verdict=_verdict(table, int(found.sum())))
+        report = Report(tables={"classes": table}, verdict=_verdict(table, int((chosen == labels).sum())))
         if present > 1:
             report.scores["test/auc"], baseline["auc"] = float(table["auc"].mean()), 0.5
         report.scores |= {f"baseline/commonest_class/{name}": score for name, score in baseline.items()}
-        size = len(self.names)
-        confusion = (labels * size + output.argmax(1)).bincount(minlength=size * size).view(size, size)
+        confusion = (labels * size + chosen).bincount(minlength=size * size).view(size, size)
         report.figures["confusion_matrix"] = _plot_confusion(confusion.numpy(), self.names)
         return report
-
-    def _counts(self, output: Tensor, labels: Tensor) -> Tensor:
-        """[5, classes]: true positives, false positives, true negatives, false negatives, and samples."""
-        classes = len(self.names)
-        return multiclass_stat_scores(output.argmax(1), labels, classes, "none", validate_args=False).double().T
 
 
 def _verdict(by_class: pd.DataFrame, right: int) -> str:

@@ -66,7 +66,8 @@ class LanguageModel(Task):
 
     def on_validation_epoch_end(self) -> None:
         super().on_validation_epoch_end()
-        if isinstance(self.logger, TensorBoardLogger) and self.trainer.is_global_zero:
+        training = self.trainer.state.fn == "fit"  # afterwards, the report has a sample
+        if training and isinstance(self.logger, TensorBoardLogger) and self.trainer.is_global_zero:
             self.logger.experiment.add_text("sample", as_code_block(self._sample()), self.global_step)
 
     def report(self, outputs: Outputs, data: Any) -> Report:

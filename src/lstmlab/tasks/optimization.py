@@ -12,6 +12,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import CyclicLR, LambdaLR, LRScheduler, OneCycleLR, ReduceLROnPlateau
 
 from lstmlab.errors import UserError
+from lstmlab.networks.cnn import Muon
 
 
 @dataclass(frozen=True)
@@ -19,9 +20,10 @@ class Optimization:
     """How a task's weights are updated.
 
     Args:
-        algorithm: "adam" (with decoupled weight decay), "sgd" (with Nesterov momentum), or any optimiser by class
-            path. That one gets `learning_rate`, and a `weight_decay` above 0, unless its own arguments name them.
-        momentum: Of "sgd", or the first beta of "adam".
+        algorithm: "adam" (with decoupled weight decay), "sgd" (with Nesterov momentum), "muon" (for a CNN), or any
+            optimiser by class path. That one gets `learning_rate`, and a `weight_decay` above 0, unless its own
+            arguments name them.
+        momentum: Of "sgd" and "muon", or the first beta of "adam".
         schedule: "constant", "cosine", or any scheduler by class path.
         warmup: The share of "cosine" over which the rate first rises.
         interval: When a scheduler named by class path steps. By default each epoch; OneCycleLR and CyclicLR, each step.
@@ -29,7 +31,7 @@ class Optimization:
 
     learning_rate: float = 1e-3
     weight_decay: float = 0.0
-    algorithm: Literal["adam", "sgd"] | Callable[..., Optimizer] = "adam"
+    algorithm: Literal["adam", "sgd", "muon"] | Callable[..., Optimizer] = "adam"
     momentum: float = 0.9
     schedule: Literal["constant", "cosine"] | Callable[..., LRScheduler] = "cosine"
     warmup: float = 0.05
@@ -54,6 +56,9 @@ class Optimization:
         if callable(self.algorithm):
             given = getattr(self.algorithm, "keywords", {})
             return self.algorithm(parameters, **{k: v for k, v in shared.items() if v and k not in given})
+        if self.algorithm == "muon":
+            dtype = torch.bfloat16 if "bf16" in trainer.precision else torch.float32
+            return Muon(parameters, momentum=self.momentum, dtype=dtype, **shared)
         shared["fused"] = None if "mixed" in trainer.precision else True  # Lightning cannot clip for it when mixed
         if self.algorithm == "adam":
             return torch.optim.AdamW(parameters, betas=(self.momentum, 0.999), **shared)

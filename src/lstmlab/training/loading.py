@@ -15,7 +15,7 @@ from lstmlab.training.settings import Settings, listed
 if TYPE_CHECKING:
     from pytorch_lightning import LightningDataModule, LightningModule
 
-    from lstmlab.data.stream import Stream
+    from lstmlab.data.labelled_table import Stream
     from lstmlab.tasks.base import Report
     from lstmlab.training.checkpoints import Restored
 
@@ -93,7 +93,7 @@ class Run:
         """A new live sequence, for a sequence classifier."""
         net = getattr(self.model, "net", None)
         with heavy_imports():
-            from lstmlab.data.stream import Stream
+            from lstmlab.data.labelled_table import Stream
 
         return Stream(net, self.facts)
 
