@@ -71,6 +71,7 @@ COMMANDS = [
     ),
     (command("resume", "resume sine$rows --trainer.max_epochs 20"), plain("train plain$rows $rows 20")),
     (command("test", "test sine$rows"), plain("test plain$rows $rows")),
+    (command("compare", "compare sine$rows sine$rows"), Job("importing pandas", '"$ours" -c "import pandas"')),
     (command("export", "export sine$rows --output sine.onnx"), plain("export plain$rows")),
     (
         command("forecast", "forecast $rows.csv --target y --horizon 24 --out run$rows"),

@@ -75,9 +75,9 @@ class Pictures(Dataset):
 
 
 def stock():
-    assembly = Experiment(compose("lstm_stock"), trusted=True)
-    windows = assembly.data.splits.train
-    changes = assembly.model.net.changes(windows[torch.arange(len(windows))])
+    built = Experiment(compose("lstm_stock"), trusted=True)
+    windows = built.data.splits.train
+    changes = built.model.net.changes(windows[torch.arange(len(windows))])
     loader = DataLoader(TensorDataset(changes[:, :-1], changes[:, 1:]), batch_size=32, shuffle=True)
     return "lstm_stock", {}, {"nn.LSTM, a per-sample DataLoader": (Plain(StockLSTM(), mse_loss), loader, {})}
 
@@ -88,10 +88,10 @@ def fashion(batches=40):
         ("per-sample torchvision pipeline", torch.contiguous_format, "32-true"),
         ("the same with channels-last and bfloat16", torch.channels_last, "bf16-mixed"),
     ):
-        assembly = Experiment(compose("cnn_fashion_mnist"), trusted=True)
-        pictures = Pictures(*assembly.data.splits.train.samples[torch.arange(batches * assembly.data.batch_size)])
-        module = Plain(assembly.model.net.to(memory_format=layout), cross_entropy)
-        peers[name] = module, DataLoader(pictures, assembly.data.batch_size, shuffle=True), {"precision": precision}
+        built = Experiment(compose("cnn_fashion_mnist"), trusted=True)
+        pictures = Pictures(*built.data.splits.train.samples[torch.arange(batches * built.data.batch_size)])
+        module = Plain(built.model.net.to(memory_format=layout), cross_entropy)
+        peers[name] = module, DataLoader(pictures, built.data.batch_size, shuffle=True), {"precision": precision}
     return "cnn_fashion_mnist", {"trainer.limit_train_batches": batches}, peers
 
 

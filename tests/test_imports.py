@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -24,6 +25,7 @@ def test_only_the_program_hides_objects_from_the_garbage_collector(use, frozen):
     assert printed.split() == ["True", str(frozen)]
 
 
+@pytest.mark.skipif(not version("torchmetrics").startswith("1.9."), reason="other releases are imported whole")
 def test_predict_imports_only_what_it_needs_and_torchmetrics_is_whole_on_demand(tmp_path):
     (tmp_path / "rows.csv").write_text("sine\n" + "0.5\n0.25\n" * 30)
     script = f"""

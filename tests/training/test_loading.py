@@ -78,3 +78,24 @@ def test_predict_takes_the_flag_that_its_message_names(training, flag, command):
         rows.to_csv(name, index=False)
     assert f" {flag}" in command("predict run new.csv", status=2).err
     assert command(f"predict run new.csv {flag} broken").out == command("predict run blank.csv").out
+
+
+def test_predict_sends_the_horizon_to_the_task_and_the_future_to_the_reader(command):
+    Path("echo.py").write_text("""
+import torch, probes
+from lstmlab.data.base import DataModule, Rows, Splits
+class Data(DataModule):
+    def split(self):
+        self.facts = {"reading": {"target": ["y"]}}
+        return Splits(*[Rows(torch.ones(4, 3), torch.ones(4, 1))] * 3)
+    @classmethod
+    def read(cls, source, facts):
+        return facts["reading"]
+class Model(probes.Plain):
+    def predict(self, reading, horizon=1):
+        return reading, horizon
+""")
+    Path("echo.yaml").write_text("model: echo.Model\ndata: echo.Data\n")
+    command("train echo.yaml --config smoke --out run")
+    assert command("predict run x --horizon 5 --future f.csv").out == "({'target': ['y'], 'future': 'f.csv'}, 5)\n"
+    assert "takes no length" in command("predict run x --length 5", status=2).err

@@ -190,7 +190,8 @@ def autograd_graph(loss: Tensor, module: LightningModule) -> GraphDef:
 
     Tracing would run the network again, needs example inputs, and cannot see into the fused kernels.
     """
-    scopes, weights = {"": ""}, {}  # a scope is such as "MLP[net]/Linear[0]/"
+    scopes = {"": ""}  # by a layer's path: "MLP[net]/Linear[0]/"
+    weights: dict[int, tuple[str, str]] = {}  # each one's scope and name
     for path, layer in module.named_modules():
         parent, _, own = path.rpartition(".")
         scopes.setdefault(path, f"{scopes[parent]}{type(layer).__name__}[{own}]/")
