@@ -4,5 +4,4 @@ trainer:
   accelerator: auto
   devices: 1
   max_epochs: 10
-  log_every_n_steps: 10
   num_sanity_val_steps: 0

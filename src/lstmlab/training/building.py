@@ -140,11 +140,16 @@ class Builder:
             return dict(zip(value, values, strict=True)), dict(zip(value, typed, strict=True))
         return _convert(value, int | float | bool | str, where) if isinstance(value, str) else (value, value)
 
-    def _factory(self, description: Any, hint: Any, where: str) -> tuple[Any, Settings] | None:
-        """For `Callable[..., Optimizer]` and the like: the class with its described arguments, to be called later."""
+    def _factory(self, description: Any, hint: Any, where: str) -> tuple[Any, Any] | None:
+        """For `Callable[..., Optimizer]` and the like: the class with its described arguments, to be called later.
+
+        A function is taken as it is.
+        """
         class_path, given = _parts(description, where)
         self._admit(class_path, where)
         cls = self._import(class_path, where)
+        if inspect.isroutine(cls) and not given:
+            return cls, class_path
         products = [
             get_args(member)[-1] for member in _members(hint) if get_origin(member) is Callable and get_args(member)
         ]

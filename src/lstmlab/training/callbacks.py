@@ -60,6 +60,8 @@ class Selection(Checkpoint):
             self.judged_on = state_dict.get("data")
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        # Last, also after a module's own callbacks, so that last.ckpt holds their state as the epoch left it.
+        trainer.callbacks = sorted(trainer.callbacks, key=lambda callback: callback is self)  # type: ignore[attr-defined]
         ours = self.folder.best.parent
         for theirs in (callback for callback in trainer.checkpoint_callbacks if isinstance(callback, ModelCheckpoint)):
             if self.monitor is None and theirs.monitor not in (None, "step", "epoch"):

@@ -16,7 +16,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from lstmlab.training.logger import Curves
+from lstmlab.training.logger import Curves, mean_loss
 
 _SCORES_SHOWN = 2  # on an epoch's line, which must fit beside the bar
 _LIGHTNINGS_CORE = re.compile(r"lightning\w*.(trainer|loops|accelerators|strategies|plugins|utilities)\b")
@@ -73,7 +73,7 @@ class Progress(Callback):
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         validation = [(name, float(value)) for name, value in trainer.callback_metrics.items() if name[:3] == "val"]
-        training = [("train/loss", self.curves.mean_loss(trainer))] if self.curves.losses else []
+        training = [("train/loss", mean_loss(trainer, self.curves.losses))] if self.curves.losses else []
         scores = "  ".join(f"{name} {value:.4g}" for name, value in training + validation[:_SCORES_SHOWN])
         line = f"epoch {trainer.current_epoch + 1}  {scores}"
         self.bar.update(self.task, description=line)

@@ -1,5 +1,6 @@
 """What a run sends to its loggers: curves, settings and scores to all, and its network and figures to TensorBoard."""
 
+import math
 import re
 import time
 from collections.abc import Iterator, Mapping
@@ -23,9 +24,10 @@ from lstmlab.training.settings import Settings, flatten
 if TYPE_CHECKING:
     from lstmlab.training.experiment import Experiment
 
+_POINTS = 50  # on a training curve; also the steps between them in a run without end
 _HISTOGRAM_BINS = 30  # as many as TensorBoard draws
 _HISTOGRAM_SAMPLE = 10_000  # weights of one tensor, enough for that many bins
-_HISTOGRAM_SHARE = 0.005  # of the training time, at most
+_HISTOGRAM_SHARE = 0.002  # of the training time, at most
 _MOST_OPERATIONS = 2000  # in the graph: an unrolled loop has more than a browser can lay out
 
 
@@ -109,13 +111,21 @@ def logging_run(
 
 
 class Curves(Callback):
-    """Logs the training loss, the learning rate and the gradient's norm (before clipping) of any LightningModule."""
+    """Logs the training loss, the learning rate and the gradient's norm (before clipping) of any LightningModule.
 
-    def __init__(self) -> None:
-        self.losses: list[Tensor] = []  # of this epoch's steps
+    Args:
+        interval: The steps between points. By default they are spread over the run, so their cost does not grow with it.
+    """
 
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        self.interval = max(trainer.log_every_n_steps, 1)  # type: ignore[attr-defined]
+    def __init__(self, interval: int | None) -> None:
+        self.interval = interval or 0
+        self.losses: list[Tensor] = []  # of this epoch's batches
+        self.unlogged: list[Tensor] = []  # of the batches since the last point
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        steps = trainer.estimated_stepping_batches
+        if self.interval <= 0:
+            self.interval = math.ceil(steps / _POINTS) if 0 < steps < math.inf else _POINTS
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.losses = []
@@ -134,22 +144,29 @@ class Curves(Callback):
     ) -> None:
         if not outputs or "loss" not in outputs:
             return
-        self.losses.append(outputs["loss"].detach())
-        due = trainer.loggers and (len(self.losses) % self.interval == 0 or trainer.is_last_batch)
-        if due and "train/loss" not in trainer.callback_metrics:  # unless the module logs it itself
-            loss = self.mean_loss(trainer, self.interval)
-            self._log(trainer, {"train/loss": loss}, max(trainer.global_step - 1, 0))
+        self.losses.append(loss := outputs["loss"].detach())
+        if trainer.loggers and "train/loss" not in trainer.callback_metrics:  # unless the module logs it itself
+            self.unlogged.append(loss)
+            if len(self.unlogged) >= self.interval * trainer.accumulate_grad_batches:
+                self._log_loss(trainer)
 
-    def mean_loss(self, trainer: Trainer, steps: int = 0) -> float:
-        """Over all ranks, and the last steps or the whole epoch. Lightning divides it by the batches it accumulates."""
-        return (
-            float(trainer.strategy.reduce(torch.stack(self.losses[-steps:]).mean())) * trainer.accumulate_grad_batches
-        )
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.unlogged:
+            self._log_loss(trainer)
+
+    def _log_loss(self, trainer: Trainer) -> None:
+        self._log(trainer, {"train/loss": mean_loss(trainer, self.unlogged)}, max(trainer.global_step - 1, 0))
+        self.unlogged = []
 
     @staticmethod
     def _log(trainer: Trainer, values: dict[str, float], step: int) -> None:
         for logger in trainer.loggers:
             logger.log_metrics(values, step)
+
+
+def mean_loss(trainer: Trainer, losses: list[Tensor]) -> float:
+    """Over the batches and all ranks. Lightning has divided each loss by the number of batches that it accumulates."""
+    return float(trainer.strategy.reduce(torch.stack(losses).mean())) * trainer.accumulate_grad_batches
 
 
 class NetworkViews(Callback):

@@ -99,7 +99,8 @@ def _has_own_setup(experiment: Experiment) -> bool:
 
 
 def _fitting_trainer(experiment: Experiment, verbose: bool) -> Trainer:
-    arguments, theirs, curves = experiment.trainer_arguments, experiment.callbacks, Curves()
+    arguments, theirs = experiment.trainer_arguments, experiment.callbacks
+    curves = Curves(arguments.get("log_every_n_steps"))
     chose_bar = arguments.get("enable_progress_bar") is not None or any(isinstance(one, ProgressBar) for one in theirs)
     progress = [Progress(curves)] if verbose and not chose_bar else []
     ours = [curves, NetworkViews(), *progress, Reseed(experiment.settings["seed"]), experiment.selection]
