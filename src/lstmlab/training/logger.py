@@ -114,7 +114,7 @@ class Curves(Callback):
     """Logs the training loss, the learning rate and the gradient's norm (before clipping) of any LightningModule.
 
     Args:
-        interval: The steps between points. By default they are spread over the run, so their cost does not grow with it.
+        interval: The steps between points. By default a fixed number of points is spread over the run.
     """
 
     def __init__(self, interval: int | None) -> None:
