@@ -19,7 +19,7 @@ from lstmlab.cells.contract import Cell, State, Values, Weights
 from lstmlab.errors import UserError
 from lstmlab.nn.compiler.scan import chosen, scan
 from lstmlab.nn.compiler.step import Step
-from lstmlab.nn.internals import being_exported, under_a_transform
+from lstmlab.nn.internals import attributes, being_exported, under_a_transform
 from lstmlab.nn.recurrent import active_steps, packed_like
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -132,7 +132,7 @@ class _Fused(nn.RNNBase):
     def _weights(self, suffix: str) -> Values:
         """They are read by name at each call, as weight_norm, pruning and weight dropout require."""
         names = ["weight_ih", "weight_hh", *["bias_ih", "bias_hh"] * self.bias, *["weight_hr"] * (self.proj_size > 0)]
-        weights = {name: getattr(self, name + suffix) for name in names}
+        weights = dict(zip(names, attributes(self, [name + suffix for name in names]).values(), strict=True))
         if not self.bias:
             weights |= dict.fromkeys(["bias_ih", "bias_hh"], weights["weight_ih"].new_zeros(len(weights["weight_ih"])))
         if self.mode != "GRU":

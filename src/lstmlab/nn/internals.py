@@ -1,13 +1,15 @@
 """Every private name of torch that lstmlab.nn uses. None has a public equal; check each when torch is upgraded."""
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
+
+TWISTER_WORDS = 624
 
 
 class DispatchMode(TorchDispatchMode):
@@ -29,6 +31,28 @@ class Movable(nn.Module):
         super()._apply(fn, recurse)
         self.moved(before)
         return self
+
+
+def attributes(module: nn.Module, names: Iterable[str]) -> dict[str, Any]:
+    """As getattr for each name, which takes ten times as long to find a parameter."""
+    parameters = module._parameters
+    return {name: parameters[name] if name in parameters else getattr(module, name) for name in names}
+
+
+def has_pre_hooks(module: nn.Module) -> bool:
+    return bool(module._forward_pre_hooks)
+
+
+def twister_of(state: Tensor) -> tuple[Tensor, int]:
+    """From `torch.get_rng_state()`, the Mersenne Twister's block of words and how many of them are spent."""
+    return state.view(torch.int64)[3 : 3 + TWISTER_WORDS].int(), TWISTER_WORDS + 1 - int(state.view(torch.int32)[2])
+
+
+def set_twister(state: Tensor, words: Tensor, spent: int) -> None:
+    fields = state.view(torch.int64)
+    state.view(torch.int32)[2], fields[2] = TWISTER_WORDS + 1 - spent, spent
+    fields[3 : 3 + TWISTER_WORDS] = words.long() & 0xFFFFFFFF
+    torch.set_rng_state(state)
 
 
 def being_exported() -> bool:

@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 from lstmlab.cells.contract import Cell, Init, State, Values, Weights
 from lstmlab.errors import UserError
 from lstmlab.nn.compiler.step import Step
-from lstmlab.nn.internals import Movable, was_changed_in_place
+from lstmlab.nn.internals import Movable, attributes, has_pre_hooks, was_changed_in_place
 
 BATCH = 2  # of the trial step; batch norm refuses one sequence
 MOST_TRIALS = 50  # each learns one width; a step that needs more is taken never to settle
@@ -73,8 +73,9 @@ class Layer(Movable):
 
     def weights(self) -> Values:
         """Every weight at the full shape that the step sees."""
-        self()
-        weights = {name: getattr(self, name) for name in self.shapes.weights}
+        if has_pre_hooks(self):
+            self()
+        weights = attributes(self, self.shapes.weights)
         for name in self.wired:
             index = getattr(self, f"{name}_wiring")
             zero_then_free = nn.functional.pad(weights[name], (1, 0))
@@ -84,9 +85,10 @@ class Layer(Movable):
         return weights
 
     def initial_state(self, weights: Values, x: Tensor) -> Sequence[Tensor]:
-        states = {name: x.new_zeros(x.shape[1], *shape) for name, shape in self.shapes.states.items()}
+        zeros = {shape: x.new_zeros(x.shape[1], *shape) for shape in dict.fromkeys(self.shapes.states.values())}
+        states = {name: zeros[shape] for name, shape in self.shapes.states.items()}
         started = self.cell.initial_state(Weights(weights), State(**states, training=self.training))
-        return [started[name].expand_as(zeros) if name in started else zeros for name, zeros in states.items()]
+        return [started[name].expand_as(state) if name in started else state for name, state in states.items()]
 
     def moved(self, before: Values) -> None:
         """No state_dict holds the constants and the wiring, so `to_empty` must not wipe them."""

@@ -69,6 +69,7 @@ class Recurrent(nn.Module):
         # A state that is as wide as a layer's input differs between layers. It is padded with zeros to the widest.
         shapes = zip(*(layer.shapes.states.values() for layer in layers), strict=True)
         self.state_shapes = dict(zip(self.cell.states, map(max, shapes), strict=True))
+        self.ragged = any(layer.shapes.states != self.state_shapes for layer in layers)
 
     @classmethod
     def from_torch(cls, module: nn.RNNBase, backend: Backend = "auto") -> Self:
@@ -169,7 +170,7 @@ class Recurrent(nn.Module):
             return self._like(input, x), states if batched else tuple(s.squeeze(1) for s in states), []
         output_name, below = self.cell.states[0], self.cell.below
         values: list[Values] = []
-        finals = []
+        finals: list[Sequence[Tensor]] = []
         for index, layer in enumerate(layers):
             depth, direction = divmod(index, self.directions)
             inputs = {"x": x, "below": values[-self.directions][below]} if depth and below else {"x": x}
@@ -177,7 +178,7 @@ class Recurrent(nn.Module):
             step = layer.make_step(tuple(layer.shapes.values) if inspect else names)
             outputs, final = scan(step, weights[index], inputs | others, initial[index], direction == 1, self.backend)
             values.append(dict(zip(step.outputs, outputs, strict=True)))
-            finals.append(final)
+            finals.append(_resized(final, self.state_shapes) if self.ragged else final)
             if direction + 1 == self.directions:
                 x = values[-1][output_name]
                 if self.bidirectional:
@@ -185,9 +186,7 @@ class Recurrent(nn.Module):
                 if self.dropout and depth + 1 < self.num_layers:
                     x = dropout(x, self.dropout, self.training)
         join = torch.stack if batched else torch.cat
-        by_state = zip(zip(*finals, strict=True), self.state_shapes.values(), strict=True)
-        final = tuple([join([_widened(state, shape[-1]) for state in states]) for states, shape in by_state])
-        return self._like(input, x), final, values
+        return self._like(input, x), tuple(map(join, zip(*finals, strict=True))), values
 
     def _time_major(self, input: Tensor, name: str, width: int) -> Tensor:
         if not isinstance(input, Tensor):
@@ -226,15 +225,15 @@ class Recurrent(nn.Module):
             names = ", ".join(self.cell.states)
             raise UserError(f"Expected the state ({names}) in the shapes {[list(s) for s in shapes]}, not {found}.")
         by_layer = zip(*[state.unbind() if batched else state.split(1) for state in states], strict=True)
-        return [
-            [_widened(state, shape[-1]) for state, shape in zip(own, layer.shapes.states.values(), strict=True)]
-            for own, layer in zip(by_layer, layers, strict=True)
-        ]
+        if self.ragged:
+            return [_resized(own, layer.shapes.states) for own, layer in zip(by_layer, layers, strict=True)]
+        return list(by_layer)
 
 
-def _widened(state: Tensor, width: int) -> Tensor:
-    """Padded with zeros, or cut, to that width."""
-    return state if state.shape[-1] == width else nn.functional.pad(state, (0, width - state.shape[-1]))
+def _resized(states: Sequence[Tensor], shapes: dict[str, tuple[int, ...]]) -> list[Tensor]:
+    """Each state padded with zeros, or cut, to its width in `shapes`."""
+    pairs = zip(states, shapes.values(), strict=True)
+    return [nn.functional.pad(state, (0, shape[-1] - state.shape[-1])) for state, shape in pairs]
 
 
 def active_steps(x: Tensor, lengths: Lengths) -> Tensor:

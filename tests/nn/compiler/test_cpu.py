@@ -142,6 +142,19 @@ def test_bfloat16_autocast_rounds_the_products_operands_and_nothing_else(
         assert (ours - theirs).abs().mean() <= 0.1 * (unrounded - theirs).abs().mean() + 1e-7
 
 
+@pytest.mark.parametrize("spent", [0, 1, 623, 624])
+@pytest.mark.parametrize("count", [1, 624, 625, 100_003])
+def test_the_vectorised_generator_continues_torchs_stream(monkeypatch, spent, count):
+    monkeypatch.setattr(kernels, "FEW_DRAWS", 0)
+    layer, x = Recurrent("cec", 1, 1), torch.zeros(1, 1, 1)
+    ours = guards.kernels_for(layer.layers[0].make_step(("c",)), layer.layers[0].weights(), {"x": x}, [x[0]], False)
+    streams = []
+    for draw in (lambda: ours.uniform(count, x.device), lambda: torch.rand(count)):
+        torch.manual_seed(3)
+        streams.append(torch.cat([torch.rand(spent), draw(), torch.randn(3), torch.rand(700)]))
+    assert torch.equal(*streams)
+
+
 def test_without_openmp(set_threads, monkeypatch):
     set_threads(2)
     monkeypatch.setattr(kernels, "_openmp", lambda: (None, 0))

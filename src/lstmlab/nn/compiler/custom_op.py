@@ -87,7 +87,7 @@ def _scan(handle: str, tensors: list[Tensor], reverse: bool, bfloat16: bool, rec
     except Unsupported as cause:
         name = type(step.cell).__name__
         raise UserError(f'{name} was captured as a kernel, but now {cause}. Use backend="reference".') from None
-    sequences = with_noise(kernels.program, inputs, reverse)
+    sequences = with_noise(kernels, inputs, reverse)
     ordered = [weights[name] for name in kernels.program.weight_names]
     outputs, final, tape = kernels.forward(sequences, states, ordered, reverse, record)
     ticket = states[0].new_empty(1)

@@ -111,7 +111,7 @@ class _Variant(NamedTuple):
 
 _variants: dict[tuple, list[_Variant]] = {}
 _failures: dict[tuple, tuple[str, list[object]]] = {}  # a stale cause costs only time, so it needs no guard
-_kind_of, _shape_of = attrgetter("__class__", "dtype", "device"), attrgetter("shape")
+_kind_of, _shape_of = attrgetter("__class__", "dtype", "device", "ndim"), attrgetter("shape")
 
 
 def kernels_for(
@@ -124,9 +124,9 @@ def kernels_for(
     if under_a_transform():
         raise Unsupported("the kernels support neither torch.func nor forward-mode derivatives")
     # The kernels trust all that this key holds, and `_compile` checks it.
-    tensors, batch = (*inputs.values(), *states, *weights.values()), states[0].shape[0]
-    sizes = *[x.shape[2] for x in inputs.values()], *[s.shape[1:] for s in states], *map(_shape_of, weights.values())
-    key = type(step.cell), *step.cell.states, *step[1:], bfloat16, *inputs, *weights, *sizes, *map(_kind_of, tensors)
+    batch, tensors = states[0].shape[0], (*inputs.values(), *states, *weights.values())
+    shapes = *[x.shape[2] for x in inputs.values()], *[s.shape[-1] for s in states], *map(_shape_of, weights.values())
+    key = type(step.cell), *step.cell.states, *step[1:], bfloat16, *inputs, *weights, *shapes, *map(_kind_of, tensors)
     variants = _variants.get(key, [])
     for variant in variants:
         if variant.holds(step, batch):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
+import torch
 from torch import Tensor
 
 from lstmlab.nn.compiler.graph import ACROSS_UNITS, COSTLY, OPERATORS, VIEWS, Node, in_order
@@ -245,6 +246,9 @@ class Kernels(Protocol):
     program: Program
 
     def source(self) -> str: ...
+
+    def uniform(self, count: int, device: torch.device) -> Tensor:
+        """As `torch.rand`."""
 
     def forward(
         self, inputs: Sequence[Tensor], states: Sequence[Tensor], weights: Sequence[Tensor], reverse: bool, record: bool

@@ -12,7 +12,7 @@ from lstmlab.cells.contract import Values
 from lstmlab.errors import UserError, unknown
 from lstmlab.nn.compiler.graph import Unsupported
 from lstmlab.nn.compiler.guards import kernels_for
-from lstmlab.nn.compiler.program import Kernels, Program
+from lstmlab.nn.compiler.program import Kernels
 from lstmlab.nn.compiler.step import Scanned, Step, onnx_scan, reference_scan
 from lstmlab.nn.internals import being_exported, is_batched, is_symbolic_zero, under_a_dispatch_mode
 
@@ -69,7 +69,7 @@ def scan(
         return reference_scan(step, weights, inputs, states, reverse)
     program = kernels.program
     generator = torch.get_rng_state() if program.noise else None
-    sequences, ordered = with_noise(program, inputs, reverse), [weights[name] for name in program.weight_names]
+    sequences, ordered = with_noise(kernels, inputs, reverse), list(map(weights.__getitem__, program.weight_names))
     tensors = [*sequences, *states, *ordered]
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
         results = _Scan.apply(_Call(kernels, step, weights, reverse, decline, generator), *tensors)
@@ -77,18 +77,18 @@ def scan(
     return kernels.forward(sequences, states, ordered, reverse, record=False)[:2]
 
 
-def with_noise(program: Program, inputs: Values, reverse: bool) -> list[Tensor]:
+def with_noise(kernels: Kernels, inputs: Values, reverse: bool) -> list[Tensor]:
     """The inputs, then the step's random numbers: the very ones that the reference loop would draw on a CPU."""
-    if not program.noise:
+    if not (program := kernels.program).noise:
         return list(inputs.values())
     x = inputs["x"]
     steps, batch, _ = x.shape
     sizes = [batch * noise.node.width for noise in program.noise]
-    drawn = x.new_empty(steps, sum(sizes))
     kinds = {(method, arguments) for _, method, arguments in program.noise}
     if kinds == {("uniform_", ())}:  # one call gives the same numbers as many
-        drawn.uniform_()
+        drawn = kernels.uniform(steps * sum(sizes), x.device).view(steps, -1)
     else:
+        drawn = x.new_empty(steps, sum(sizes))
         for parts in zip(*(part.unbind() for part in drawn.split(sizes, dim=1)), strict=True):
             for part, (_, method, arguments) in zip(parts, program.noise, strict=True):
                 getattr(part, method)(*arguments)

@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 
 from llvmlite import ir
 
-from lstmlab.nn.compiler.cpu.code import INT32, Vector
+from lstmlab.nn.compiler.cpu.code import INT32, Code, Int, Pointer, Vector
 from lstmlab.nn.compiler.graph import OPERATORS
+from lstmlab.nn.internals import TWISTER_WORDS
 
 MANTISSA_BITS, EXPONENT_BIAS = 23, 127
 EXP_SERIES = [1 / math.factorial(power) for power in range(7)]
@@ -62,6 +63,25 @@ def running_sum(x: Vector, carried: Vector, backwards: bool) -> tuple[Vector, Ve
         sources = [lane + 2**bit if backwards else lane - 2**bit for lane in range(lanes)]
         x = x + x.shuffle(zero, [source if 0 <= source < lanes else lanes for source in sources])
     return x + carried, x.shuffle(x, [0 if backwards else lanes - 1] * lanes) + carried
+
+
+def twist(code: Code, words: Pointer, count: Int) -> None:
+    """Runs the Mersenne Twister on from its block at `words`. Each of `count` spent words becomes a float in [0, 1)."""
+    emit = code.builder
+
+    def each(number: int) -> ir.Constant:
+        return code.integers([number] * code.lanes)
+
+    for k in code.range(count, step=code.lanes):
+        word, following, far = (_bits((words + (k + offset)).load()) for offset in (0, 1, 397))
+        joined = emit.or_(emit.and_(word, each(0x80000000)), emit.and_(following, each(0x7FFFFFFF)))
+        if_odd = emit.and_(emit.neg(emit.and_(following, each(1))), each(0x9908B0DF))
+        new = emit.xor(far, emit.xor(emit.lshr(joined, each(1)), if_odd))
+        (words + (k + TWISTER_WORDS)).store(Vector(code, emit.bitcast(new, code.floats)))
+        tempering = (emit.lshr, 11, -1), (emit.shl, 7, 0x9D2C5680), (emit.shl, 15, 0xEFC60000), (emit.lshr, 18, -1)
+        for shift, bits, mask in tempering:
+            word = emit.xor(word, emit.and_(shift(word, each(bits)), each(mask)))
+        (words + k).store(Vector(code, emit.sitofp(emit.and_(word, each(2**24 - 1)), code.floats)) * 2**-24)
 
 
 def _split_exponent(x: Vector) -> tuple[Vector, Vector]:

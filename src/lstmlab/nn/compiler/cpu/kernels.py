@@ -19,7 +19,7 @@ from torch import Tensor
 from lstmlab.nn.compiler.cpu import build
 from lstmlab.nn.compiler.cpu.passes import Layout, Sizes
 from lstmlab.nn.compiler.program import Program
-from lstmlab.nn.internals import native_library
+from lstmlab.nn.internals import TWISTER_WORDS, native_library, set_twister, twister_of
 
 LARGEST_BLOCK = 64  # sequences; more would push a step's values out of the cache
 CHUNK_ROWS = 128  # enough to repay reading a weight's gradient
@@ -29,13 +29,15 @@ WORK_OF_A_UNIT = 200  # a unit's arithmetic in one step, in the time of a multip
 WEIGHTS_FOR_A_THREAD = 30_000
 # With fewer sequences and more weights than these, each thread does better to take a part of the weights.
 ROWS_FOR_A_JOB, WEIGHTS_FOR_A_TEAM = 7, 200_000
+FEW_DRAWS = 30_000  # random numbers; too few to repay reading and writing the generator's state
 SMALL_BUFFER = 2**19  # floats; below this the allocator recycles memory by itself
 LARGEST_SPARE = 2**26  # floats
 
 Kernel = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+Twist = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 
 _FIRST_PROCESS = os.getpid()
-_thread = threading.local()
+_thread, _drawing = threading.local(), threading.Lock()
 _spares: deque[mmap.mmap] = deque(maxlen=8)
 
 
@@ -57,10 +59,27 @@ class CpuKernels:
         self.program, self.target = program, host._replace(bfloat16=bfloat16 and "+avx512bf16" in host.features)
         self.engine = build.load(self.target, program)
         self.kernels = {name: Kernel(self.engine.get_function_address(name)) for name in build.KERNELS}
+        self.twist = Twist(self.engine.get_function_address("twist"))
         self.unlearned = [i for i, n in enumerate(program.weights) if n.op == "vector" and n not in program.gradients]
 
     def source(self) -> str:
         return build.llvm_source(self.target, self.program)
+
+    def uniform(self, count: int, device: torch.device) -> Tensor:
+        """The very numbers of `torch.rand`, whose generator makes them one at a time, ten times more slowly."""
+        if count < FEW_DRAWS:
+            return torch.rand(count, dtype=torch.float32, device=device)
+        with _drawing:
+            state = torch.get_rng_state()
+            block, spent = twister_of(state)
+            last = (spent + count - 1) // TWISTER_WORDS * TWISTER_WORDS  # where the block in use at the end starts
+            numbers = recycled(last + 2 * TWISTER_WORDS)
+            words = numbers.view(torch.int32)
+            words[:TWISTER_WORDS] = block
+            self.twist(words.data_ptr(), last)
+            set_twister(state, words[last : last + TWISTER_WORDS], spent + count - last)
+            self.twist(words[last:].data_ptr(), TWISTER_WORDS)
+        return numbers[spent : spent + count]
 
     def forward(
         self, inputs: Sequence[Tensor], states: Sequence[Tensor], weights: Sequence[Tensor], reverse: bool, record: bool

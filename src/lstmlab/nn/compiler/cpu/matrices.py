@@ -1,4 +1,4 @@
-"""The matrix routines that all cells share, compiled once.
+"""The routines that all cells share, compiled once.
 
 A matrix is an address and the distance between its rows. The right-hand side of a product is read in strips, one vector
 wide, so weights are first packed strip after strip. A product writes whole vectors: its rows must be padded.
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 
 from lstmlab.nn.compiler.cpu.code import INT, INT32, VOID, Code, Int, Pointer, Target, Variable, Vector
+from lstmlab.nn.compiler.cpu.functions import twist
 
 TILE_STRIPS = 3
 WORK_FOR_A_TEAM = 100_000  # multiply-adds
@@ -47,7 +48,7 @@ def write_routines(module: ir.Module, target: Target) -> None:
         multiply_part(code, *code.arguments)
     with Code(module, target, "multiply_in_team", [Int, Int, *MULTIPLICATION_KINDS]) as code:
         multiply_in_team(code, *code.arguments)
-    routines: list[Callable[..., None]] = [copy, fill_zero, pack, pack_transposed, transpose]
+    routines: list[Callable[..., None]] = [copy, fill_zero, pack, pack_transposed, transpose, twist]
     for routine in routines + [pair_columns] * target.bfloat16:
         kinds = [kind for name, kind in routine.__annotations__.items() if name not in ("code", "return")]
         with Code(module, target, routine.__name__, kinds) as code:

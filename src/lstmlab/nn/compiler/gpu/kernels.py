@@ -44,6 +44,9 @@ class GpuKernels:
     def source(self) -> str:
         return f"{self.forward_source.text}\n\n{self.backward_source.text}"
 
+    def uniform(self, count: int, device: torch.device) -> Tensor:
+        return torch.rand(count, dtype=torch.float32, device=device)
+
     def forward(
         self, inputs: Sequence[Tensor], states: Sequence[Tensor], weights: Sequence[Tensor], reverse: bool, record: bool
     ) -> tuple[list[Tensor], list[Tensor], Tensor | None]:
