@@ -5,24 +5,24 @@ import jax.numpy as jnp
 import numpy as np
 import torch
 
-from lstmlab.nn.compiler.step import Step
-from lstmlab.nn.compiler.trace import trace
+from lstmlab.nn.compiler.trace import Signature, trace
 
 OPERATIONS = {
     **{name: getattr(jnp, name) for name in ["add", "tanh", "exp", "log", "log1p", "sqrt", "abs", "where"]},
     **{"sub": jnp.subtract, "mul": jnp.multiply, "div": jnp.divide, "sigmoid": jax.nn.sigmoid},
     **{"lt": jnp.less, "le": jnp.less_equal, "eq": jnp.equal, "ne": jnp.not_equal},
+    **{"sum": lambda a: a.sum(-1, keepdims=True), "broadcast": lambda a: a, "cat": lambda *a: jnp.concatenate(a, -1)},
 }
 
 
-def scan_layer(program, weights, inputs, width):
+def scan_layer(program, weights, inputs):
     """As one would write it by hand: the gates share one matrix product, and the inputs' share is done beforehand."""
     from_inputs, recurrent = {}, {}
     for product in program.products:
-        matrix, row = jnp.concatenate([weights[node.label] for node in product.maps], axis=1), 0
+        matrix, row = jnp.concatenate([weights[node.label[0].label] for node in product.maps], axis=1), 0
         from_inputs[product], recurrent[product] = jnp.zeros((len(inputs["x"]), 1, 1)), []
         for node, _ in product.operands:
-            size = inputs[node.label].shape[2] if node.op == "input" else width
+            size = node.width
             if node.op == "input":
                 from_inputs[product] += inputs[node.label] @ matrix[row : row + size]
             else:
@@ -46,22 +46,22 @@ def scan_layer(program, weights, inputs, width):
 
         return [value(node) for node in program.new_states], [value(node) for node in program.outputs]
 
-    zeros = [jnp.zeros((inputs["x"].shape[1], width))] * len(program.states)
+    zeros = [jnp.zeros((inputs["x"].shape[1], node.width)) for node in program.states]
     return jax.lax.scan(step, zeros, (inputs, list(from_inputs.values())))[1]
 
 
 def jax_training(network, x):
     """A function that runs the network's forward and backward pass in JAX, once checked to give the same output."""
-    cell, width, programs = network.cell, network.hidden_size, []
-    step = Step(cell, (cell.states[0], cell.below) if cell.below else cell.states[:1])
-    for depth, layer in enumerate(network.layers):
-        widths = {"x": width if depth else network.input_size} | ({"below": width} if depth and cell.below else {})
-        programs.append(trace(step, widths, layer.weight_names, width))
+    cell, programs = network.cell, []
+    for layer in network.layers:
+        step = layer.make_step((cell.states[0], cell.below) if cell.below else cell.states[:1])
+        signature = Signature(layer.input_widths, list(layer.shapes.states.values()), layer.shapes.weights)
+        programs.append(trace(step, signature).program)
 
     def forward(layers, x):
         inputs = {"x": x}
         for program, weights in zip(programs, layers, strict=True):
-            inputs = dict(zip(["x", "below"], scan_layer(program, weights, inputs, width), strict=False))
+            inputs = dict(zip(["x", "below"], scan_layer(program, weights, inputs), strict=False))
         return inputs["x"]
 
     @jax.jit

@@ -9,9 +9,7 @@ from pathlib import Path
 
 import joblib
 import torch
-from cells import Shape, race, table, training
-
-from lstmlab.cells.catalog import CELLS
+from cells import FUSED, Shape, race, table, training
 
 TESTS = {
     "conformance": [f"tests/nn/compiler/test_{name}.py" for name in ("conformance", "random_steps", "cudnn", "cuda")],
@@ -75,7 +73,7 @@ def main(arguments=None):
     parts = [*TESTS, "benchmark"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--cells", nargs="+", choices=CELLS, default=list(CELLS), metavar="CELL", help="those to time")
+    parser.add_argument("--cells", nargs="+", choices=FUSED, default=FUSED, metavar="CELL", help="those to time")
     parser.add_argument("--tf32", action="store_true", help="time our products in TF32, which cuDNN uses by default")
     parser.add_argument("--rehearse", action="store_true", help="try this script itself, briefly and on the CPU")
     options = parser.parse_args(arguments)
@@ -88,7 +86,7 @@ def main(arguments=None):
     hardware = "the CPU, as a rehearsal that proves nothing" if options.rehearse else torch.cuda.get_device_name()
     print(f"On {hardware}; torch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}", flush=True)
     if options.tf32:
-        torch.backends.cuda.matmul.fp32_precision = "tf32"
+        torch.set_float32_matmul_precision("high")
     outcomes = []
     for part in options.parts:
         start = time.perf_counter()

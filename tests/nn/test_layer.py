@@ -122,6 +122,10 @@ def test_each_layer_trains_and_saves_its_own_copy_of_a_held_module(x):
         nn.init.normal_(parameter, std=0.5)
     assert_agrees(layer, x)
     assert not torch.equal(layer(x)[0], layer(x)[0])
+    for own in layer.layers:
+        own.inner[2].p = 0
+    assert torch.equal(layer(x)[0], layer(x)[0])
+    assert torch.equal(torch.compile(layer, backend="eager", fullgraph=True)(x)[0], layer(x)[0])
     own, values = copy.deepcopy(layer).eval().layers[0], layer.eval().inspect(x)["h"][0]
     assert_close(values[1], tanh(x[1] @ own.W_h + own.b_h + own.inner(values[0])))
 

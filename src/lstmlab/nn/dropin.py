@@ -17,7 +17,7 @@ from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 from lstmlab.cells.contract import Cell, State, Values, Weights
 from lstmlab.errors import UserError
-from lstmlab.nn.compiler.scan import chosen, scan
+from lstmlab.nn.compiler.scan import Backend, chosen, scan
 from lstmlab.nn.compiler.step import Step
 from lstmlab.nn.internals import attributes, being_exported, under_a_transform
 from lstmlab.nn.recurrent import active_steps, packed_like
@@ -77,44 +77,19 @@ STEPS = {
 class _Fused(nn.RNNBase):
     def forward(self, input: Any, hx: Any = None) -> tuple[Any, Any]:
         backend = "auto" if torch.compiler.is_compiling() else chosen("auto")
-        layers = [
-            self._weights(f"_l{depth}{suffix}") for depth in range(self.num_layers) for suffix in self._suffixes()
-        ]
-        if backend == "reference" or not self._fusable(input, hx, layers[0]["weight_ih"]):
+        given = [] if hx is None else [hx] if isinstance(hx, Tensor) else list(hx)
+        if backend == "reference" or not self._fusable(input, given):
             return super().forward(input, hx)
-        packed, active = isinstance(input, PackedSequence), {}
-        if packed:
+        if isinstance(input, PackedSequence):
             x, lengths = pad_packed_sequence(input)
-            active["active"] = active_steps(x, lengths).float()
+            output, state = self._run(x, given, {"active": active_steps(x, lengths).float()}, input, backend)
+            output = packed_like(input, output)
+        elif input.dim() == 2:
+            output, state = self._run(input[:, None], [state[:, None] for state in given], {}, None, backend)
+            output, state = output[:, 0], tuple(each[:, 0] for each in state)
         else:
-            x = input.unsqueeze(1) if input.dim() == 2 else input.transpose(0, 1) if self.batch_first else input
-        unbatched = not packed and input.dim() == 2
-        shapes = [(len(layers), *[x.shape[1]] * (not unbatched), width) for width in self._state_widths()]
-        given = [x.new_zeros(shape) for shape in shapes] if hx is None else [hx] if isinstance(hx, Tensor) else hx
-        if [state.shape for state in given] != shapes:
-            return super().forward(input, hx)  # which raises torch's own error
-        initial = list(zip(*[state.split(1) if unbatched else state.unbind() for state in given], strict=True))
-        step, directions, finals = STEPS[self.mode, self.proj_size > 0], 1 + self.bidirectional, []
-        for depth in range(self.num_layers):
-            if depth and self.dropout and self.training:
-                x = self._dropped_out(x, input)
-            outputs = []
-            for index in range(depth * directions, (depth + 1) * directions):
-                reverse = index % directions == 1
-                (output,), final = scan(step, layers[index], {"x": x} | active, initial[index], reverse, backend)
-                outputs.append(output)
-                finals.append(final)
-            x = torch.cat(outputs, dim=2) if self.bidirectional else outputs[0]
-        state = tuple([(torch.cat if unbatched else torch.stack)(states) for states in zip(*finals, strict=True)])
-        output = (
-            packed_like(input, x)
-            if packed
-            else x.squeeze(1)
-            if unbatched
-            else x.transpose(0, 1)
-            if self.batch_first
-            else x
-        )
+            output, state = self._run(input.transpose(0, 1) if self.batch_first else input, given, {}, None, backend)
+            output = output.transpose(0, 1) if self.batch_first else output
         return output, state if self.mode == "LSTM" else state[0]
 
     def __prepare_scriptable__(self) -> nn.Module:
@@ -123,8 +98,24 @@ class _Fused(nn.RNNBase):
         plain.__class__ = next(theirs for theirs, ours in REPLACEMENTS.items() if isinstance(self, ours))
         return plain
 
-    def _suffixes(self) -> Sequence[str]:
-        return ("", "_reverse") if self.bidirectional else ("",)
+    def _run(
+        self, x: Tensor, given: list[Tensor], padding: Values, packing: PackedSequence | None, backend: Backend
+    ) -> tuple[Any, tuple[Tensor, ...]]:
+        """Every layer over x, which is [steps, batch, features]."""
+        step, suffixes = STEPS[self.mode, self.proj_size > 0], ("", "_reverse") if self.bidirectional else ("",)
+        zeros = [] if given else [x.new_zeros(x.shape[1], width) for width in self._state_widths()]
+        finals: list[Sequence[Tensor]] = []
+        for depth in range(self.num_layers):
+            if depth and self.dropout and self.training:
+                x = _dropped_out(x, self.dropout, packing)
+            outputs = []
+            for suffix in suffixes:
+                weights, initial = self._weights(f"_l{depth}{suffix}"), zeros or [state[len(finals)] for state in given]
+                (output,), final = scan(step, weights, {"x": x} | padding, initial, bool(suffix), backend)
+                outputs.append(output)
+                finals.append(final)
+            x = torch.cat(outputs, dim=2) if self.bidirectional else outputs[0]
+        return x, tuple(map(torch.stack, zip(*finals, strict=True)))
 
     def _state_widths(self) -> list[int]:
         return [self.proj_size or self.hidden_size, *[self.hidden_size] * (self.mode == "LSTM")]
@@ -139,35 +130,43 @@ class _Fused(nn.RNNBase):
             weights["bias"] = weights.pop("bias_ih") + weights.pop("bias_hh")
         return weights
 
-    def _fusable(self, input: Any, hx: Any, weight: Tensor) -> bool:
+    def _fusable(self, input: Any, given: list[Tensor]) -> bool:
         """False also for a mistaken call, so that it gets torch's own error."""
-        x = input.data if isinstance(input, PackedSequence) else input
-        states = [] if hx is None else [hx] if isinstance(hx, Tensor) else hx
+        packed = isinstance(input, PackedSequence)
+        x, weight = input.data if packed else input, next(self.parameters(), None)
         types = (torch.float32, torch.bfloat16) if torch.is_autocast_enabled("cpu") else (torch.float32,)
-        return (
-            not (being_exported() or torch.jit.is_tracing() or under_a_transform())
-            and all(isinstance(tensor, Tensor) and tensor.is_cpu and tensor.dtype in types for tensor in (x, *states))
-            and (weight.is_cpu and weight.dtype == torch.float32)
-            and (x.dim() in (2, 3) and x.shape[-1] == self.input_size and x.numel() > 0)
+        if not all(isinstance(t, Tensor) and t.is_cpu and t.dtype in types for t in (x, *given)):
+            return False
+        if weight is None or not weight.is_cpu or weight.dtype != torch.float32:
+            return False
+        if x.dim() not in (2, 3) or x.shape[-1] != self.input_size or x.numel() == 0:
+            return False
+        batch = (
+            [int(input.batch_sizes[0])] if packed else [x.shape[0 if self.batch_first else 1]] if x.dim() == 3 else []
         )
-
-    def _dropped_out(self, x: Tensor, input: Any) -> Tensor:
-        """With the very mask that torch would draw."""
-        if not isinstance(input, PackedSequence):
-            return nn.functional.dropout(x, self.dropout)
-        packed = packed_like(input, x)
-        return pad_packed_sequence(PackedSequence(nn.functional.dropout(packed.data, self.dropout), *packed[1:]))[0]
+        shapes = [(self.num_layers * (1 + self.bidirectional), *batch, width) for width in self._state_widths()]
+        if given and [state.shape for state in given] != shapes:
+            return False
+        return not (being_exported() or torch.jit.is_tracing() or under_a_transform())
 
 
-class LSTM(_Fused, nn.LSTM):  # type: ignore[misc]
+def _dropped_out(x: Tensor, share: float, packing: PackedSequence | None) -> Tensor:
+    """With the very mask that torch would draw."""
+    if packing is None:
+        return nn.functional.dropout(x, share)
+    data = nn.functional.dropout(packed_like(packing, x).data, share)
+    return pad_packed_sequence(PackedSequence(data, *packing[1:]))[0]
+
+
+class LSTM(_Fused, nn.LSTM):
     """torch.nn.LSTM, faster on the CPU."""
 
 
-class GRU(_Fused, nn.GRU):  # type: ignore[misc]
+class GRU(_Fused, nn.GRU):
     """torch.nn.GRU, faster on the CPU."""
 
 
-class RNN(_Fused, nn.RNN):  # type: ignore[misc]
+class RNN(_Fused, nn.RNN):
     """torch.nn.RNN, faster on the CPU."""
 
 

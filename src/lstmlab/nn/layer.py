@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -10,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from lstmlab.cells.contract import Cell, Init, State, Values, Weights
 from lstmlab.errors import UserError
-from lstmlab.nn.compiler.step import Step
+from lstmlab.nn.compiler.step import LENDING, Step, held_modules, tensors_of
 from lstmlab.nn.internals import Movable, attributes, has_pre_hooks, was_changed_in_place
 
 BATCH = 2  # of the trial step; batch norm refuses one sequence
@@ -38,34 +39,32 @@ class Layer(Movable):
     def __init__(self, cell: Cell, inputs: dict[str, int], width: int, bias: bool) -> None:
         """`inputs` has the width of x, and that of `below` if there is a layer below to read."""
         super().__init__()
-        held = _held_modules(cell)
-        self.cell, self.input_widths, self.width, self.has_bias, self.held = cell, inputs, width, bias, tuple(held)
+        self.cell, self.input_widths, self.width, self.has_bias = cell, inputs, width, bias
+        held = _modules_of(cell)
+        self.holds_modules = bool(held)
+        for name, module in copy.deepcopy(held).items():
+            self.add_module(self._vacant(name), module)
         self.shapes, inits = infer_shapes(self.make_step(()), inputs, width, bias)
         self.wired: list[str] = []
         fixed = self._fixed()
-        for name in [*self.shapes.weights, *held]:
-            if hasattr(self, name):
-                raise UserError(f"A layer already has an attribute {name!r}. Give that weight another name.")
         for name, shape in self.shapes.weights.items():
             if f"{name}_wiring" in fixed:
                 self.wired.append(name)
                 shape = (int(fixed[f"{name}_wiring"].max()),)
             if name not in fixed:
-                self.register_parameter(name, nn.Parameter(torch.empty(shape)))
+                self.register_parameter(self._vacant(name), nn.Parameter(torch.empty(shape)))
         for name, tensor in fixed.items():
-            self.register_buffer(name, tensor.to(torch.get_default_device()), persistent=False)
-        for name, module in copy.deepcopy(held).items():
-            self.add_module(name, module)
+            self.register_buffer(self._vacant(name), tensor.to(torch.get_default_device()), persistent=False)
         self.register_load_state_dict_post_hook(_after_loading)
         self._draw(inits)
 
     def make_step(self, outputs: tuple[str, ...]) -> Step:
-        return Step(self.cell, outputs, self.training, self.held)
+        return Step(self.cell, outputs, self.training, self if self.holds_modules else None)
 
     def reset_parameters(self) -> None:
         self._draw(infer_shapes(self.make_step(()), self.input_widths, self.width, self.has_bias)[1])
-        for name in self.held:
-            for module in self.get_submodule(name).modules():
+        for held in held_modules(self).values():
+            for module in held.modules():
                 getattr(module, "reset_parameters", lambda: None)()
 
     def forward(self) -> None:
@@ -80,8 +79,10 @@ class Layer(Movable):
             index = getattr(self, f"{name}_wiring")
             zero_then_free = nn.functional.pad(weights[name], (1, 0))
             weights[name] = zero_then_free.index_select(0, index.flatten()).view(index.shape)
-        for name in self.held:
-            weights |= _tensors_of(getattr(self, name), name)
+        if self.holds_modules:
+            with nullcontext() if torch.compiler.is_compiling() else LENDING:
+                for prefix, module in self.named_children():
+                    weights |= tensors_of(module, prefix)
         return weights
 
     def initial_state(self, weights: Values, x: Tensor) -> Sequence[Tensor]:
@@ -103,6 +104,11 @@ class Layer(Movable):
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}{list(weight.shape)}" for name, weight in self.named_parameters(recurse=False))
+
+    def _vacant(self, name: str) -> str:
+        if hasattr(self, name):
+            raise UserError(f"A layer already has an attribute {name!r}. Give that weight another name.")
+        return name
 
     @torch.no_grad()
     def _draw(self, inits: dict[str, Init]) -> None:
@@ -138,7 +144,7 @@ def _after_loading(layer: Layer, _: object) -> None:
             setattr(layer, name, fixed.to(like.device, like.dtype if fixed.is_floating_point() else None))
 
 
-def _held_modules(cell: Cell) -> dict[str, nn.Module]:
+def _modules_of(cell: Cell) -> dict[str, nn.Module]:
     kind = type(cell).__name__
     if isinstance(cell.states, str) or not cell.states:
         raise UserError(f'{kind}.states must be a tuple of names, such as ("h",) with its comma, not {cell.states!r}.')
@@ -154,10 +160,6 @@ def _held_modules(cell: Cell) -> dict[str, nn.Module]:
                 f"{kind}.{name} holds modules that nothing would train. Use nn.ModuleList or nn.ModuleDict."
             )
     return {name: value for name, value in attributes.items() if isinstance(value, nn.Module)}
-
-
-def _tensors_of(module: nn.Module, prefix: str) -> Values:
-    return dict([*module.named_parameters(prefix), *module.named_buffers(prefix)])
 
 
 class _Learned(BaseException):
@@ -195,8 +197,8 @@ class _Trial(Weights):
     def __init__(
         self, step: Step, width: int, bias: bool, widths: dict[str, int], states: dict[str, Shape], learning: bool
     ) -> None:
-        held = (item for name in step.modules for item in _tensors_of(getattr(step.cell, name), name).items())
-        super().__init__({name: torch.zeros_like(tensor, device="cpu") for name, tensor in held})
+        held = tensors_of(held_modules(step.holder)) if step.holder else {}
+        super().__init__({name: torch.zeros_like(tensor, device="cpu") for name, tensor in held.items()})
         self._step, self._width, self._bias, self._states = step._replace(training=True), width, bias, states
         self._mode = _WidthLearner(widths, learning)
         self._weights: Values = {}

@@ -53,13 +53,16 @@ def interpreter(gpu_emitter, deterministic, monkeypatch):
 
     monkeypatch.setenv("TRITON_INTERPRET", "1")
     # tl.sum and its like were made for the compiler when Triton was imported.
-    monkeypatch.setattr(triton.JITFunction, "__call__", lambda self, *args, **kwargs: triton.jit(self.fn)(*args, **kwargs))
+    monkeypatch.setattr(
+        triton.JITFunction, "__call__", lambda self, *args, **kwargs: triton.jit(self.fn)(*args, **kwargs)
+    )
     hazards.watch(monkeypatch)
     return "cpu"
 
 
 @pytest.fixture
 def tf32():
-    before, torch.backends.cuda.matmul.fp32_precision = torch.backends.cuda.matmul.fp32_precision, "tf32"
+    """The switch that docs/gpu.md gives."""
+    torch.set_float32_matmul_precision("high")
     yield
-    torch.backends.cuda.matmul.fp32_precision = before
+    torch.set_float32_matmul_precision("highest")

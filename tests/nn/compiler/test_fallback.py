@@ -42,6 +42,13 @@ class Counting(Cell):
         return {"h": w.h(x, s.h) * 1 if next(CALLS) % 20 else 1 * w.h(x, s.h).clone()}
 
 
+class Singling(Cell):
+    def step(self, w, x, s):
+        h = w.h(x, s.h)
+        h[:2] = 0
+        return {"h": h}
+
+
 class Flipping(Cell):
     def step(self, w, x, s):
         return {"h": w.h(x, s.h).flip(1)}
@@ -124,6 +131,7 @@ def nothing_said_yet(monkeypatch):
         (Capturing, torch.float32, "from outside"),
         (Reading, torch.float32, "values in Python, with numpy"),
         (Counting, torch.float32, "differs from one call"),
+        (Singling, torch.float32, "adjacent units"),
         (Flipping, torch.float32, "flip"),
         (Striding, torch.float32, "adjacent units"),
         (Penalising, torch.float32, "a matrix other than in a map"),

@@ -61,8 +61,10 @@ ACROSS_UNITS = {
     "cumsum": lambda a, b, p: (a.softmax(1).cumsum(1) * b.cumsum(-1)).tanh() + p.cumsum(0),
     "slices": lambda a, b, p: torch.cat([a[:, 2:] * b[:, :-2], p[:2] * b[:, -1:]], 1) + a[:, 0, None] + b[...],
     "joins": lambda a, b, p: torch.cat([a, b.tanh()], 1).softmax(1).cumsum(1)[:, 1 : 1 + len(p)] * p,
+    "shifts": lambda a, b, p: a.roll(1, 1) * F.pad(b[:, 1:], (0, 1), value=0.5) + torch.var_mean(a, 1, True, True)[0],
     "in part": lambda a, b, p: in_part(a, b),
     "dropout": lambda a, b, p: F.dropout(a, 0.3) + 0.1 * torch.randn_like(b) * b.tanh() + torch.rand(len(a), 1),
+    "coins": lambda a, b, p: torch.bernoulli(a.sigmoid()) * b + torch.bernoulli(a.detach(), 0.3),
 }
 
 
@@ -134,7 +136,7 @@ def test_each_operation(device, name):
 @pytest.mark.parametrize("width", [3, 37])
 @pytest.mark.parametrize("name", ACROSS_UNITS)
 def test_each_operation_across_units(device, name, width):
-    if name == "dropout" and device == "cuda":
+    if name in ("dropout", "coins") and device == "cuda":
         pytest.skip("CUDA's dropout draws other numbers than its bernoulli_")
     cell = cell_of(lambda w, x, h: ACROSS_UNITS[name](w.a(x), w.b(x, h), w["p"]))
     layer = Recurrent(cell, 3, width, bidirectional=True, backend="fused").to(device)

@@ -51,8 +51,9 @@ def captured_scan(
         tuple((name, tuple(map(int, weight.shape))) for name, weight in weights.items()),
     )
     float32 = all(tensor.dtype == torch.float32 for tensor in tensors)
-    # Asking for the id makes torch.compile guard on the very cell, and not on its class alone.
-    handle = _capture(id(step.cell), step.cell, tuple(step[1:]), shapes, float32, tensors[0].device.type, backend)
+    # Asking for an id makes torch.compile guard on the very object, and not on its class alone.
+    identity = id(step.cell), 0 if step.holder is None else id(step.holder), step.outputs, step.training
+    handle = _capture(identity, step.cell, step.holder, shapes, float32, tensors[0].device.type, backend)
     if not handle:
         return reference_scan(step, weights, inputs, states, reverse)
     record = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
@@ -61,18 +62,21 @@ def captured_scan(
 
 
 @torch.compiler.assume_constant_result
-def _capture(identity: int, cell: Cell, options: tuple, shapes: tuple, float32: bool, device: str, backend: str) -> str:
+def _capture(identity: tuple, cell: Cell, holder: Any, shapes: tuple, float32: bool, device: str, backend: str) -> str:
     """The step's handle, which is empty if it cannot be fused."""
-    step, signature = Step(cell, *options), Signature(dict(shapes[0]), shapes[1], dict(shapes[2]))
+    step, signature = (
+        Step(cell, identity[2], identity[3], holder),
+        Signature(dict(shapes[0]), shapes[1], dict(shapes[2])),
+    )
     try:
         if not float32 or device not in EMITTERS:
             raise Unsupported("the kernels take float32 tensors on a CPU or a CUDA GPU")
         require_proven(backend, device)
-        program = checked_trace(step, signature, batch=3)[0].program
+        program = checked_trace(step, signature, batch=3)[0]
     except Unsupported as cause:
         decliner(backend)(step, str(cause))
         return ""
-    handle = f"{type(cell).__name__} {identity:x} {hash((options, shapes)):x}"
+    handle = f"{type(cell).__name__} {hash((identity, shapes)):x}"
     widths = tuple(node.width for node in program.outputs)
     _captured[handle] = _Captured(step, tuple(signature.inputs), tuple(signature.weights), widths)
     return handle

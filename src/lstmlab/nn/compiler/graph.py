@@ -32,7 +32,7 @@ class Node:
     def __init__(self, op: str, *args: "Node", width: int = 0, label: Any = None) -> None:
         self.op, self.args, self.width, self.label = op, args, width, label
         self.slices: dict[tuple[int, int], Node] = {}
-        self.summed = op == "batch_sum" or any(argument.summed for argument in args)
+        self.summed: bool = op == "batch_sum" or any(argument.summed for argument in args)
         if self.summed and not self._is_linear():
             raise Unsupported("its step changes a weight's gradient after that is summed over the batch")
 

@@ -29,7 +29,7 @@ from lstmlab.nn.internals import under_a_transform
 
 EMITTERS: dict[str, Callable[[Program, bool], Kernels]] = {"cpu": CpuKernels, "cuda": GpuKernels}  # by device type
 MOST_KEYS = 4096
-MOST_VARIANTS = 8  # under one key: cells of a class with other options, or other batch sizes
+MOST_VARIANTS = 8  # under one key: cells of one class with other options
 TRIAL_REPLAYS = 100  # of a new trace. They show up a step that counts its calls, or tosses a coin of its own.
 IMMUTABLE = (int, float, str, slice, type(None), type(...), torch.dtype, torch.device, torch.memory_format, torch.Size)
 OWN_MODULES = ("lstmlab.cells.", "lstmlab.nn.")
@@ -96,17 +96,17 @@ def _identities(values: Iterable[Any]) -> list[Any]:
 
 
 class _Variant(NamedTuple):
-    """Kernels that hold while their guard does, or the cell's definition. With neither, only a new trace can tell."""
+    """Kernels, and what tells whether they still fit the step: a guard, the cell's definition, or only a new trace."""
 
     kernels: Kernels
-    guard: Guard | None = None
-    definition: list[object] | None = None
-    batch: int | None = None  # the only batch size that they have been checked for
+    guard: Guard | None
+    definition: list[object] | None
+    batches: set[int]  # the sizes at which a trace has given the same program
 
     def holds(self, step: Step, batch: int) -> bool:
         if self.definition:
             return _is_defined_as(step.cell, self.definition)
-        return self.batch in (None, batch) and self.guard is not None and self.guard.holds(step)
+        return batch in self.batches and self.guard is not None and self.guard.holds(step)
 
 
 _variants: dict[tuple, list[_Variant]] = {}
@@ -126,7 +126,17 @@ def kernels_for(
     # The kernels trust all that this key holds, and `_compile` checks it.
     batch, tensors = states[0].shape[0], (*inputs.values(), *states, *weights.values())
     shapes = *[x.shape[2] for x in inputs.values()], *[s.shape[-1] for s in states], *map(_shape_of, weights.values())
-    key = type(step.cell), *step.cell.states, *step[1:], bfloat16, *inputs, *weights, *shapes, *map(_kind_of, tensors)
+    key = (
+        type(step.cell),
+        *step.cell.states,
+        step.outputs,
+        step.training,
+        bfloat16,
+        *inputs,
+        *weights,
+        *shapes,
+        *map(_kind_of, tensors),
+    )
     variants = _variants.get(key, [])
     for variant in variants:
         if variant.holds(step, batch):
@@ -156,21 +166,28 @@ def require_like(weights: Values, inputs: Iterable[Tensor], states: Iterable[Ten
                 raise UserError(f"The {name} is {found} but the weights are {needed}. Convert it with .to({target}).")
 
 
-def checked_trace(step: Step, signature: Signature, batch: int) -> tuple[Trace, Guard | None]:
+def checked_trace(step: Step, signature: Signature, batch: int) -> tuple[Program, Guard | None]:
     """Traces a step, and makes sure that the one trace stands for every step of a batch of that size."""
     before = _python_generators()
     traced = trace(step, signature)
+    if _is_ours(step.cell):
+        return traced.program, None
     if _python_generators() != before:
         raise Unsupported("its step draws random numbers outside torch")
     try:
         guard = None if traced.has_own_derivative else Guard(traced)
     except _Differs:
         guard = None
-    if guard and not all(guard.holds(step) for _ in range(1 if _is_ours(step.cell) else TRIAL_REPLAYS)):
+    if guard and not all(guard.holds(step) for _ in range(TRIAL_REPLAYS)):
         raise Unsupported("its step keeps a tensor for later, or differs from one call to the next")
-    if (traced.reads_shapes or not guard) and str(trace(step, signature, max(3, batch)).program) != str(traced.program):
+    if _listing_at(batch, step, signature) != str(traced.program):
         raise Unsupported("its step depends on the batch size, or differs from one call to the next")
-    return traced, guard
+    return traced.program, guard
+
+
+def _listing_at(batch: int, step: Step, signature: Signature) -> str:
+    """A batch of 1 cannot be told from a row that all sequences share, and 2 is that of the first trace."""
+    return str(trace(step, signature, max(3, batch)).program)
 
 
 def _compile(
@@ -185,23 +202,18 @@ def _compile(
             raise Unsupported("the kernels take plain tensors on one device")
     if device.type not in EMITTERS:
         raise Unsupported(f"there are no kernels for {device.type} tensors")
-    signature = signature_of(weights, inputs, states)
-    # No guard sees into a torch.autograd.Function, so a step that has one is traced at every call.
-    if unguarded := [variant for variant in earlier if not variant.guard and variant.batch == batch]:
-        program = str(trace(step, signature).program)
-        for variant in unguarded:
-            if str(variant.kernels.program) == program:
+    widths, shapes = {name: x.shape[2] for name, x in inputs.items()}, {name: w.shape for name, w in weights.items()}
+    signature = Signature(widths, [state.shape[1:] for state in states], shapes)
+    # The batch size may be new. And no guard sees into a torch.autograd.Function, so such a step comes here each time.
+    if candidates := [v for v in earlier if not v.definition and (v.guard is None or v.guard.holds(step))]:
+        listing = _listing_at(batch, step, signature)
+        for variant in candidates:
+            if str(variant.kernels.program) == listing:
+                variant.batches.add(batch)
                 return variant
-    traced, guard = checked_trace(step, signature, batch)
-    kernels = EMITTERS[device.type](traced.program, bfloat16)
-    if _is_ours(step.cell):
-        return _Variant(kernels, definition=_definition(step.cell))
-    return _Variant(kernels, guard, batch=batch if traced.reads_shapes or not guard else None)
-
-
-def signature_of(weights: Values, inputs: Values, states: Sequence[Tensor]) -> Signature:
-    widths = {name: x.shape[2] for name, x in inputs.items()}
-    return Signature(widths, [state.shape[1:] for state in states], {name: w.shape for name, w in weights.items()})
+    program, guard = checked_trace(step, signature, batch)
+    definition = _definition(step.cell) if _is_ours(step.cell) else None
+    return _Variant(EMITTERS[device.type](program, bfloat16), guard, definition, {batch})
 
 
 def _is_ours(cell: Cell) -> bool:

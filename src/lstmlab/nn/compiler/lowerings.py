@@ -281,6 +281,8 @@ ALONG_UNITS: dict[str, tuple[int, Callable[..., Any]]] = {
     "min": (1, lambda a, *_: _first_smallest(a)),
     "scatter": (1, _scatter),
     "var": (1, _variance),
+    "var_mean": (1, lambda a, correction=None: (_variance(a, correction), _mean(a))),
+    "roll": (2, lambda a, shifts: cat([cut(a, edge := -shifts[0] % a.width, a.width), cut(a, 0, edge)])),
     "std": (1, lambda a, correction=None: apply("sqrt", _variance(a, correction))),
     "linalg_vector_norm": (2, lambda a, order=2, *_: _norm(a, order)),
     "logsumexp": (1, lambda a, *_: _logsumexp(a)),

@@ -1,5 +1,6 @@
 """One step of one layer, and the plain loops over it. They define what is correct, and run wherever torch does."""
 
+import copy
 import threading
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,20 +13,20 @@ from lstmlab.nn.internals import loop_operator
 
 Scanned = tuple[Sequence[Tensor], Sequence[Tensor]]  # the outputs, then the states
 
-_lending = threading.RLock()  # all layers of a cell lend their weights to the same modules
+LENDING = threading.RLock()  # held while a module has other tensors in place of its own
 
 
 class Step(NamedTuple):
     """A cell's step, the values wanted from it, and the treatment of padding.
 
     Its inputs are `x`, `below` if the cell reads a layer below, the cell's `extra_inputs`,
-    and `active` (1 or 0) if lengths vary. `modules` names the nn.Modules that the cell holds.
+    and `active` (1 or 0) if lengths vary. `holder` has this layer's copies of the cell's nn.Modules, as its children.
     """
 
     cell: Cell
     outputs: tuple[str, ...]
     training: bool = False
-    modules: tuple[str, ...] = ()
+    holder: nn.Module | None = None
 
     def __call__(self, w: Weights, inputs: Values, states: Sequence[Tensor]) -> Scanned:
         values = self.values(w, inputs["x"], self.previous(inputs, states))
@@ -46,13 +47,21 @@ class Step(NamedTuple):
 
     def values(self, w: Weights, x: Tensor, s: State) -> Values:
         """All that the cell's step returns, when its modules have the weights in `w`."""
-        if not self.modules:
+        if self.holder is None:
             return self.cell.step(w, x, s)
-        holder = nn.ModuleDict({name: getattr(self.cell, name) for name in self.modules})
-        holder.forward = self.cell.step
-        lent = {name: w[name] for name, _ in (*holder.named_parameters(), *holder.named_buffers())}
-        with _lending:
-            return torch.func.functional_call(holder.train(self.training), lent, (w, x, s))
+        cell, modules = copy.copy(self.cell), held_modules(self.holder)
+        vars(cell).update(modules)
+        modules.forward = cell.step
+        with LENDING:
+            return torch.func.functional_call(modules, {name: w[name] for name in tensors_of(modules)}, (w, x, s))
+
+
+def held_modules(holder: nn.Module) -> nn.ModuleDict:
+    return nn.ModuleDict({name: child for name, child in holder.named_children() if name != "parametrizations"})
+
+
+def tensors_of(module: nn.Module, prefix: str = "") -> Values:
+    return dict([*module.named_parameters(prefix), *module.named_buffers(prefix)])
 
 
 def _where(active: Tensor, value: Tensor, otherwise: Tensor | float) -> Tensor:

@@ -4,7 +4,7 @@ Two watchers are at work. One sees the calls that the step's Python makes: it ta
 the list that a guard replays. The other sees the ATen operations behind those calls and behind their derivatives.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -20,8 +20,7 @@ from lstmlab.nn.compiler.step import Step
 from lstmlab.nn.internals import DispatchMode
 
 # What a step may ask of a tensor, if the answer is no tensor. Any other answer could depend on the tensor's values.
-SHAPE_QUERIES = {"shape", "size", "numel", "__len__"}
-QUERIES = {*SHAPE_QUERIES, "dim", "ndim", "dtype", "device", "is_floating_point", "__hash__"}
+QUERIES = {"shape", "size", "numel", "__len__", "dim", "ndim", "dtype", "device", "is_floating_point", "__hash__"}
 COMMANDS = {"__setitem__", "_set_grad_enabled"}
 PRODUCTS = {torch.matmul, torch.mm, Tensor.matmul, Tensor.mm, Tensor.__matmul__}
 # ATen's random operations, and the method of Tensor that draws the same numbers.
@@ -37,7 +36,7 @@ class Signature(NamedTuple):
 
     inputs: dict[str, int]
     states: Sequence[Sequence[int]]
-    weights: dict[str, Sequence[int]]
+    weights: Mapping[str, Sequence[int]]
 
 
 class Call(NamedTuple):
@@ -52,7 +51,6 @@ class Trace(NamedTuple):
     arguments: tuple[Values, Values, list[Tensor]]  # the weights, inputs and states that the step was given
     results: list[Tensor]
     calls: list[Call]
-    reads_shapes: bool  # so that it may depend on the batch size
     has_own_derivative: bool  # Python that runs in the backward pass, where `calls` does not reach
 
 
@@ -116,7 +114,7 @@ def _trace(step: Step, signature: Signature, ops: "_Operations") -> Trace:
         d_operands=dict(zip(operands, seed_nodes[len(results) :], strict=True)),
         gradients=gradients,
     )
-    return Trace(program, (weights, inputs, states), results, calls.made, calls.reads_shapes, calls.without_grad)
+    return Trace(program, (weights, inputs, states), results, calls.made, calls.without_grad)
 
 
 def _differentiate(ops: "_Operations", loss: Tensor, leaves: dict[Node, Tensor]) -> dict[Node, Node]:
@@ -155,13 +153,12 @@ class _Calls(TorchFunctionMode):
         self.maps: dict[Node, Tensor] = {}
         self.computed: dict[Node, Tensor] = {}
         self.products: dict[object, Product] = {}
-        self.reads_shapes = self.without_grad = False
+        self.without_grad = False
 
     def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
         name, kwargs = (func.__self__ if func.__name__ == "__get__" else func).__name__, kwargs or {}
         if "hook" in name or name in ("requires_grad", "grad_fn"):
             raise Unsupported("its step puts a hook on a tensor, or asks for its place in autograd's graph")
-        self.reads_shapes |= name in SHAPE_QUERIES
         self.without_grad |= not torch.is_grad_enabled()  # as inside a torch.autograd.Function
         if func is affine:
             result = self._map(*args)
@@ -363,6 +360,13 @@ class _Operations(DispatchMode):
             raise Unsupported("its step joins tensors along the batch")
         return cat(self.node(tensor) for tensor in tensors if tensor.numel()), False
 
+    def _lower_constant_pad_nd(self, a: Tensor, padding: Sequence[int], value: float = 0) -> tuple[Node, bool]:
+        if any(padding[2:]) or (a.dim() == 1 and self.per_sequence(a)):
+            raise Unsupported("its step pads along the batch")
+        node, (left, right) = self.node(a), padding[:2]
+        kept = cut(node, max(0, -left), node.width + min(0, right))
+        return cat([broadcast(value, max(0, left)), kept, broadcast(value, max(0, right))]), False
+
     def _lower_native_layer_norm(self, a: Tensor, shape: Sequence[int], *rest: Any) -> tuple[Any, bool]:
         if len(shape) != 1 or a.dim() != 2 or not self.per_sequence(a):
             raise Unsupported("its step takes a layer norm of something other than each sequence's units")
@@ -377,14 +381,15 @@ class _Operations(DispatchMode):
         like, *arguments = args
         shape = tuple(like.shape if isinstance(like, Tensor) else like) if not isinstance(like, float) else ()
         in_place = func.overloadpacket.__name__.endswith("_")
-        plain = (in_place or name.startswith("rand")) and not any(map(torch.is_tensor, arguments))
+        plain = (in_place or name != "normal") and not any(map(torch.is_tensor, arguments))
         dtype = kwargs.get("dtype") or getattr(like, "dtype", torch.float32)
         if not plain or self.backward or kwargs.get("generator") or dtype != torch.float32:
             raise Unsupported(f"its step draws random numbers with {func} in a way that the kernels cannot repeat")
         if len(shape) != 2 or shape[0] != self.batch:
             raise Unsupported("its step draws random numbers that are not [batch, width]")
         node = Node("input", width=shape[1], label=f"noise{len(self.noise)}")
-        self.noise.append(Noise(node, DRAWS[name], tuple(arguments)))
+        by_probabilities = func is torch.ops.aten.bernoulli.default
+        self.noise.append(Noise(node, "uniform_" if by_probabilities else DRAWS[name], tuple(arguments)))
         result = like if in_place else torch.ones(shape, dtype=torch.float32, device="cpu")
-        self._store(result, node, True)
+        self._store(result, node < self.node(like) if by_probabilities else node, True)
         return result

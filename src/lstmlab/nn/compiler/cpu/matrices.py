@@ -202,8 +202,8 @@ def _words(source: Pointer, count: Int | None = None) -> Vector:
     """A vector of consecutive terms, with zeros after the first `count`."""
     code = source.code
     starts = range(0, code.lanes * code.target.terms, code.lanes)
-    halves = [(source + start).load(count and code.mask(0, count - start)) for start in starts]
-    return _pairs(*halves) if code.target.bfloat16 else halves[0]
+    halves = [(source + start).load(None if count is None else code.mask(0, count - start)) for start in starts]
+    return _pairs(halves[0], halves[1]) if code.target.bfloat16 else halves[0]
 
 
 class _BFloat(ir.Type):

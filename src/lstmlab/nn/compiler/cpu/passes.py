@@ -61,7 +61,8 @@ class Layout:
         self.temporaries = private.take(sizes.block * self.temporary_row)
 
         # A row of `maps` holds every map's result, or its gradient. Maps of one product lie side by side, unpadded.
-        row, self.columns, self.first_column, self.column = Space(), {}, {}, {}
+        row, self.columns, self.first_column = Space(), {}, {}
+        self.column: dict[Node, Any] = {}
         for product in program.products:
             columns = Space()
             self.column |= {node: columns.take(self.words(self.width(node)) * self.terms) for node in product.maps}
