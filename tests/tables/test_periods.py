@@ -53,6 +53,15 @@ def test_periods_match_resampling(every, rule, aggregate):
     assert read_series(orders(), **table.options).frame.equals(table.frame)
 
 
+def test_a_saved_frame_reads_again_as_its_source_did(tmp_path):
+    log = orders()[:-9].assign(promo=lambda log: np.where(log.date.dt.day < 8, 1, np.nan))
+    options = {"id": "sku", "known": "promo", "every": "week", "aggregate": "count"}
+    first = read_series(log, "y", **options)
+    first.frame.to_parquet(tmp_path / "saved")
+    again = read_series(tmp_path / "saved", "y", **options)
+    assert again.frame.equals(first.frame) and again.options == first.options and again.account == first.account
+
+
 def test_rows_may_be_counted_by_any_column_or_under_a_new_name():
     for target in "sku", "orders":
         counts = read_table(orders(), target, every="day", aggregate="count")[target]

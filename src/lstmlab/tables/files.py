@@ -269,9 +269,9 @@ def read_parquet(data: bytes, path: str | Path) -> pd.DataFrame:
     from pyarrow import parquet  # only these files pay for the import
 
     try:
-        file = parquet.ParquetFile(io.BytesIO(data))
-        check_shape(file.metadata.num_rows, file.metadata.num_columns)
-        return file.read().to_pandas()
+        metadata = parquet.read_metadata(io.BytesIO(data))
+        check_shape(metadata.num_rows, metadata.num_columns)
+        return pd.read_parquet(io.BytesIO(data))
     except (pa.ArrowException, OSError) as error:
         raise UserError(f"{path} is not a readable Parquet file ({error}).") from None
 

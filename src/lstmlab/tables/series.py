@@ -108,15 +108,16 @@ def read_series(
     if both := set(targets) & {*known, *ids}:
         raise UserError(f"Column {both.pop()!r} is a target, so it cannot also be passed to --known or --id.")
     inputs = [name for name in inputs if name not in targets + known]
-    used, id, counting = targets + inputs + known, "/".join(ids) or None, reading.aggregate == "count"
+    used, id, before = targets + inputs + known, "/".join(ids) or None, opened.attrs.get("read", {})
+    counts = targets if reading.aggregate == "count" else []
+    counted = [name for name in counts if name not in before.get("counts", [])]  # counts are added up, not counted
 
-    earlier = source.attrs.get("real", []) if isinstance(source, pd.DataFrame) else []
-    sentinels = Sentinels(as_list(reading.missing), as_list(reading.real) + earlier, flag)
-    frame = _typed_frame(opened, found, ids, used, [] if counting else targets, sentinels)
+    sentinels = Sentinels(as_list(reading.missing), as_list(reading.real) + before.get("real", []), flag)
+    frame = _typed_frame(opened, found, ids, used, [name for name in targets if name not in counted], sentinels)
     frame = _in_order(opened, frame, id, targets, used, transactions=transactions, rolled=bool(reading.every))
     series = series_codes(frame, id)
     for name, column in list(frame.items()):
-        if counting and name in targets:
+        if name in counted:
             frame[name] = np.where(column.notna(), 1.0, np.nan)
         elif column.dtype == float:
             values = column.to_numpy()
@@ -131,13 +132,18 @@ def read_series(
     options = vars(reading) | settled | {"dates": (found and found.order) or reading.dates}
     notes = [*opened.notes, *sentinels.found.values()]
     table = SeriesTable(frame, targets, inputs, known, id, Calendar(), options, notes)
-    _settle_rows(table, Calendar(**calendar) if calendar else None, flags)
+    _settle_rows(table, Calendar(**calendar) if calendar else None, (flags or []) + before.get("flags", []))
     if (future := options.pop("future")) is not None:
         _add_future(table, open_source(future, known, reading, flag), sentinels)
     if len(ids) > 1:
         table.frame[ids] = table.frame[ids].ffill()  # in the rows that were added
-    if sentinels.real and not calendar:
-        table.frame.attrs["real"] = sentinels.real  # so that the frame is not questioned a second time
+    if before.get("rows") == len(table.frame):
+        told = tuple(note.partition(":")[0] for note in before["notes"])
+        table.notes = before["notes"] + [note for note in table.notes if not note.startswith(told)]
+    if not calendar and (sentinels.real or options["flags"] or reading.every or reading.absent == "zero"):
+        # What the frame no longer shows, so that reading it again, or a Parquet copy of it, comes to the same.
+        settled = {"real": sentinels.real, "flags": options["flags"], "counts": counts}
+        table.frame.attrs["read"] = settled | {"notes": table.notes, "rows": len(table.frame)}
     return table
 
 
@@ -223,13 +229,13 @@ def _in_order(
     )
 
 
-def _settle_rows(table: SeriesTable, earlier: Calendar | None, flags: list[str] | None) -> None:
+def _settle_rows(table: SeriesTable, earlier: Calendar | None, flags: list[str]) -> None:
     """Rolls the rows up, finds their calendar, and fills in the absent rows and blank flags that mean zero."""
     options, id, drivers = table.options, table.id, table.inputs + table.known
     targets = table.targets or list(table.frame.columns[table.frame.dtypes == np.dtype(float)])
     if drivers and not earlier:
-        flags = periods.find_flags(table.frame[table.frame[targets].notna().any(axis=1)], drivers)
-    options["flags"] = flags = flags or []
+        flags = flags + periods.find_flags(table.frame[table.frame[targets].notna().any(axis=1)], drivers)
+    options["flags"] = flags = [name for name in drivers if name in flags]
     if options["every"]:
         summed = options["aggregate"] in (None, "sum", "count")
         options["absent"] = options["absent"] or ("zero" if summed else "missing")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -30,6 +30,7 @@ class Source:
     unit: str = "row"
     separator: str | None = None
     index: list[str] = field(default_factory=list)  # columns that were a frame's index
+    attrs: dict[str, Any] = field(default_factory=dict)  # a frame's own
     reading: Reading = field(default_factory=Reading)
     flag: Flag = forecast_flag
 
@@ -136,4 +137,4 @@ def _from_frame(frame: pd.DataFrame) -> Source:
             name += " (index)"
         if name not in columns and (level.name is not None or level.dtype.kind not in "iu"):
             index[name] = pd.Series(level.array, copy=False)
-    return Source(index | columns, pd.RangeIndex(len(frame)), index=list(index))
+    return Source(index | columns, pd.RangeIndex(len(frame)), index=list(index), attrs=frame.attrs)
