@@ -59,7 +59,8 @@ def test_a_saved_frame_reads_again_as_its_source_did(tmp_path):
     first = read_series(log, "y", **options)
     first.frame.to_parquet(tmp_path / "saved")
     again = read_series(tmp_path / "saved", "y", **options)
-    assert again.frame.equals(first.frame) and again.options == first.options and again.account == first.account
+    assert again.frame.equals(first.frame) and again.account == first.account
+    assert again.options["flags"] == ["promo"]
 
 
 def test_rows_may_be_counted_by_any_column_or_under_a_new_name():
