@@ -20,6 +20,8 @@ VARIANTS = {
     "slstm-heads": SLSTM(heads=3),
     "mingru-positive": MinGRU(positive=True),
 }
+# Cells that differ in kind, for the properties that are the compiler's rather than a cell's.
+SAMPLE = ["lstm", "gru", "gru_cho", "depth_gated", "clockwork", "mingru", "layer_norm_lstm"]
 
 
 def as_tuple(state):

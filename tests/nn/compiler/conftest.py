@@ -48,14 +48,10 @@ def gpu_emitter(monkeypatch):
 @pytest.fixture
 def interpreter(gpu_emitter, deterministic, monkeypatch):
     """Runs the CUDA kernels in Triton's interpreter, watched for what only a real GPU would punish."""
-    triton = pytest.importorskip("triton")
+    pytest.importorskip("triton")
     from nn.compiler import hazards
 
     monkeypatch.setenv("TRITON_INTERPRET", "1")
-    # tl.sum and its like were made for the compiler when Triton was imported.
-    monkeypatch.setattr(
-        triton.JITFunction, "__call__", lambda self, *args, **kwargs: triton.jit(self.fn)(*args, **kwargs)
-    )
     hazards.watch(monkeypatch)
     return "cpu"
 

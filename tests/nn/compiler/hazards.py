@@ -7,7 +7,8 @@ from collections import defaultdict
 
 import numpy as np
 import torch
-from triton.runtime.interpreter import GridExecutor, interpreter_builder
+from triton import JITFunction
+from triton.runtime.interpreter import GridExecutor, _patch_lang, interpreter_builder
 
 
 class Launch:
@@ -54,6 +55,15 @@ def watch(monkeypatch):
     def barrier(self):
         launches[-1].barriers += 1
 
+    def interpreted(self, *arguments, **keywords):
+        """tl.sum and its like were made for the compiler when Triton was imported."""
+        patches = _patch_lang(self.fn)
+        try:
+            return self.fn(*arguments, **keywords)
+        finally:
+            patches.restore()
+
+    monkeypatch.setattr(JITFunction, "__call__", interpreted)
     monkeypatch.setattr(GridExecutor, "__call__", watched_run)
     monkeypatch.setattr(builder, "create_masked_load", watched_load)
     monkeypatch.setattr(builder, "create_masked_store", watched_store)

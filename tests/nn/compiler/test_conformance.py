@@ -9,6 +9,7 @@ import torch
 from nn.compiler.agreement import (
     GRADIENT_TOLERANCE,
     OUTPUT_TOLERANCE,
+    SAMPLE,
     VARIANTS,
     as_tuple,
     assert_agrees,
@@ -22,22 +23,29 @@ from lstmlab import Recurrent
 from lstmlab.cells import LayerNormLSTM
 
 
-@pytest.fixture(params=VARIANTS)
+@pytest.fixture(params=SAMPLE)
 def make(request, device):
     """In evaluation mode, where no cell draws random numbers."""
     layer = partial(Recurrent, VARIANTS[request.param], backend="fused", device=device)
     return lambda *sizes, **options: layer(*sizes, **options).eval()
 
 
+@pytest.mark.parametrize("make", VARIANTS, indirect=True)
 @pytest.mark.parametrize(
     ("steps", "batch", "inputs", "width"),
-    [(1, 1, 1, 3), (1, 5, 7, 48), (9, 1, 33, 33), (13, 11, 5, 51), (3, 70, 2, 18)],
+    [(1, 1, 2, 3), (1, 5, 7, 48), (9, 1, 33, 33), (7, 11, 5, 51), (3, 70, 2, 18)],
 )
 def test_results_and_gradients_equal_the_reference(make, device, steps, batch, inputs, width):
     layer = make(inputs, width, num_layers=2, bidirectional=True)
     x = torch.randn(steps, batch, inputs, device=device)
     assert_agrees(layer, x)
     assert_agrees(layer, x, reached_state(layer, batch))
+
+
+@pytest.mark.parametrize("make", ["lstm", "mogrifier"], indirect=True)
+@pytest.mark.parametrize(("inputs", "width"), [(1, 1), (1, 3)])
+def test_a_width_of_one(make, device, inputs, width):
+    assert_agrees(make(inputs, width), torch.randn(4, 3, inputs, device=device))
 
 
 def test_variable_lengths_ignore_their_padding(make, device):
@@ -60,6 +68,7 @@ def test_non_contiguous_tensors(make, device):
     assert_agrees(layer, torch.randn(1, 1, 5, device=device).expand(3, 7, 5))
 
 
+@pytest.mark.parametrize("make", VARIANTS, indirect=True)
 @pytest.mark.parametrize("scale", [0, 1e-20, 1e4, 1e20])
 def test_extreme_inputs(make, device, scale):
     """Only the first feature is huge and there is one step, so that rounding cannot flip a saturated gate."""

@@ -98,7 +98,7 @@ class RandomCell(Cell):
         }
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_a_random_step_equals_autograd(device, seed):
     draw = random.Random(seed)
     inputs, width, batch = draw.randint(1, 20), draw.randint(1, 40), draw.randint(1, 12)

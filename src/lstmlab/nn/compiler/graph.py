@@ -117,6 +117,8 @@ def broadcast(value: Node | float, width: int) -> Node:
         return Node(node.op, *(broadcast(argument, width) for argument in node.args), width=width)
     if node.width != 1:
         raise Unsupported(f"its step combines values of widths {node.width} and {width}")
+    if node.op in ("add", "sub", "mul"):  # cheaper done for each unit than in a loop of its own
+        return apply(node.op, *(broadcast(argument, width) for argument in node.args))
     return Node("broadcast", node, width=width)
 
 

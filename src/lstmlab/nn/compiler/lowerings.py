@@ -182,7 +182,7 @@ ELEMENTWISE: dict[str, Callable[..., Node]] = {
 
 
 def _mean(a: Node) -> Node:
-    return _divide(total(a), a.width)
+    return total(a) / a.width
 
 
 def _largest(a: Node) -> Node:
@@ -208,7 +208,7 @@ def _scatter(a: Node, index: Node, source: Node) -> Node:
 
 def _variance(a: Node, correction: float | None = None) -> Node:
     centred = a - _mean(a)
-    return _divide(total(centred * centred), max(0, a.width - (1 if correction is None else correction)))
+    return total(centred * centred) / max(0, a.width - (1 if correction is None else correction))
 
 
 def _norm(a: Node, order: float = 2) -> Node:

@@ -136,6 +136,11 @@ class Program:
         return {operand.node for *_, operand in self.parts if operand.tracked}
 
     @cached_property
+    def only_multiplied(self) -> set[Node]:
+        """The states whose whole gradient comes from products, as that of an LSTM's h does."""
+        return {node for node in self.multiplied.intersection(self.states) if self.gradients[node].is_zero}
+
+    @cached_property
     def arithmetic(self) -> list[Node]:
         return in_order([*self.computed_operands, *self.outputs, *self.new_states, *self.gradients.values()])
 
@@ -186,7 +191,11 @@ class Program:
         for products in reversed(self.stages):
             leaves = [node for product in products for node in product.maps]
             leaves += [node for node in self.gradients if node.op != "map"] if products is self.stages[0] else []
-            wanted = [(self.gradients[node], Place(f"d_{node.op}", node)) for node in leaves]
+            wanted = [
+                (self.gradients[node], Place(f"d_{node.op}", node))
+                for node in leaves
+                if node not in self.only_multiplied
+            ]
             phases.append(Phase(_sweeps(known, wanted), products))
         return phases
 

@@ -54,10 +54,10 @@ class Layout:
         chunk_rows = sizes.chunk * sizes.block
 
         # A row of the tape holds one sequence at one step: the states it met, then the values it saved.
-        self.slot, self.tape_row = self.row_of(program.states + program.saved)
+        self.slot, self.tape_row = self.row_of(program.states + program.saved, compact=True)
         self.tape_size = (sizes.steps + 1) * sizes.batch * self.tape_row + self.lanes
         self.last_steps = private.take(2 * sizes.block * self.tape_row)
-        self.temporary, self.temporary_row = self.row_of(program.temporaries(backward))
+        self.temporary, self.temporary_row = self.row_of(program.temporaries(backward), compact=True)
         self.temporaries = private.take(sizes.block * self.temporary_row)
 
         # A row of `maps` holds every map's result, or its gradient. Maps of one product lie side by side, unpadded.
@@ -98,10 +98,12 @@ class Layout:
     def width(self, node: Node) -> Any:
         return self.widths[self.program.size_key(node)]
 
-    def row_of(self, nodes: Iterable[Node]) -> tuple[dict[Node, Any], Any]:
-        """A padded slot for each node, and the length of the row."""
-        row = Space()
-        return {node: row.take(self.pad(self.width(node))) for node in nodes}, self.spread(row.size)
+    def row_of(self, nodes: Iterable[Node], compact: bool = False) -> tuple[dict[Node, Any], Any]:
+        """A padded slot for each node, and the length of the row. If `compact`, single numbers share a vector."""
+        row, nodes = Space(), list(nodes)
+        single = [node for node in nodes if compact and self.program.size_key(node) == 1]
+        slots = {node: row.take(self.pad(self.width(node))) for node in nodes if node not in single}
+        return slots | {node: row.take(1) for node in single}, self.spread(row.size)
 
     def words(self, terms: Any) -> Any:
         return (terms + (self.terms - 1)) // self.terms
@@ -284,7 +286,8 @@ class Pass:
         code = self.code
         loads = {node: find(place) for node, place in sweep.loads.items()}
         stores = [
-            (node, find(place) if place.whole else find(place)._replace(padded=False)) for node, place in sweep.stores
+            (node, find(place) if place.whole and node.width > 1 else find(place)._replace(padded=False))
+            for node, place in sweep.stores
         ]
         across = [node for node in sweep.order if node.op in ACROSS_UNITS and node not in loads]
         reductions = [node for node in across if node.op in REDUCTIONS]
@@ -465,7 +468,7 @@ class Backward(Pass):
             "d_vector": {node: sums + at for node, at in layout.d_vector.items()},
             **{"d_next": self._carry(t + 1), "d_state": carry, "d_operand": carry},
         }
-        written = set(program.states)
+        written = set(program.states) - program.only_multiplied
         for sweeps, products in program.backward:
             for sweep in sweeps:
                 self.sweep(sweep, areas)

@@ -200,7 +200,8 @@ class _Writer:
             }
             due = [node for node in program.d_operands if first_read[node] in products]
             yield "\n".join(self.returned(node, None, Place("d_operand", node)) for node in due)
-        yield "\n".join(self.returned(node, Place("d_state", node), Place("d_next", node)) for node in program.states)
+        starts = {node: Place("d_state", node) for node in program.states if node not in program.only_multiplied}
+        yield "\n".join(self.returned(node, starts.get(node), Place("d_next", node)) for node in program.states)
 
     def address(self, place: Place, column: str = "unit") -> str:
         """A tile's corner is found in 64 bits, and its entries from there in 32, which spares registers."""
