@@ -25,6 +25,7 @@ def orders(seed=0):
     [
         orders(),
         orders()[["date"]].assign(y=1),
+        orders()[["date"]].assign(y=lambda log: log.date.dt.day),
         orders().assign(y=1, order=lambda log: log.index),
         orders().assign(rating=lambda log: np.random.default_rng(0).integers(40, 100, len(log)) / 10),
     ],
@@ -34,6 +35,12 @@ def test_orders_on_one_day_are_no_duplicates(log):
         read_series(log, "y")
     assert "--id '" not in str(error.value)
     assert read_table(log, "y", every="day").y.tolist() == log.resample("D", on="date").y.sum().tolist()
+
+
+@pytest.mark.parametrize("rows", [7, None])
+def test_items_that_always_sell_in_one_size_keep_all_their_orders(rows):
+    log = orders()[:rows].assign(y=lambda log: np.where(log.sku == "a", 6, log.date.dt.month))
+    assert read_table(log, "y", id="sku", every="day").y.sum() == log.y.sum()
 
 
 def test_copies_are_dropped_where_chance_cannot_explain_them():

@@ -45,7 +45,7 @@ def sorted_rows(source: Source, times: pd.Index, series: np.ndarray) -> np.ndarr
     return np.lexsort((at, series))
 
 
-def duplicate_rows(frame: pd.DataFrame, id: str | None, targets: list[str]) -> np.ndarray:
+def duplicate_rows(frame: pd.DataFrame, id: str | None, targets: list[str], rolled: bool) -> np.ndarray:
     """Which rows of a sorted frame are copies by mistake. Two orders for the same amount on one day are not."""
     repeats = repeated_times(frame, id)
     if not repeats.any():
@@ -55,9 +55,13 @@ def duplicate_rows(frame: pd.DataFrame, id: str | None, targets: list[str]) -> n
     if (copies != repeats).any():  # a log of transactions, where only a number for each tells a copy from a twin
         others = frame.columns.difference(targets) if copies.any() else []
         return copies & any(kept[name].astype("str").is_unique for name in others)
-    counts = kept[targets or list(frame)].astype("str").value_counts(dropna=False).to_numpy(float)
-    alike = (counts * (counts - 1)).sum() / max(len(kept) * (len(kept) - 1), 1)  # the chance that two rows agree
-    return copies & (len(kept) > 1 and (copies.mean() <= STRAY or alike ** copies.sum() < UNLIKELY))
+    values, series = (kept[targets] if targets else kept.select_dtypes(float)).to_numpy(), series_codes(kept, id)
+    agree = (values[1:] == values[:-1]).all(axis=1)[series[1:] == series[:-1]]
+    # The chance that two orders in a row are alike. A table that is to be rolled up must show that it is small.
+    alike = (agree.sum() + rolled) / (len(agree) + rolled) if len(agree) else 1
+    sizes = np.bincount(np.cumsum(~repeats))  # joined exports double their rows; orders also come in threes and fours
+    mistaken = len(set(sizes[sizes > 1])) == 1 and alike < 0.5 and alike ** copies.sum() < UNLIKELY
+    return copies & (copies.mean() <= STRAY or mistaken)
 
 
 def repeated_times(frame: pd.DataFrame, id: str | None) -> np.ndarray:

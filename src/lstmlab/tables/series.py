@@ -211,7 +211,7 @@ def _in_order(
         return frame
     frame = frame.take(order)
     if transactions:
-        copies = periods.duplicate_rows(frame, id, targets)
+        copies = periods.duplicate_rows(frame, id, targets, rolled)
     else:
         copies = periods.copied_rows(frame[used], periods.repeated_times(frame, id))
     if copies.any():
