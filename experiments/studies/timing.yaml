@@ -8,7 +8,6 @@ settings:
     init_args: {forget_gate: true, gate_recurrence: false, forget_bias: 2}
   model.draw: false
   trainer.max_epochs: 60  # enough, on validation data and other seeds, for 8 cells to learn it from the full gradient
-  trainer.log_every_n_steps: 100
 vary:
   cells:
     2: {model.net.hidden_size: 2, model.optimization.learning_rate: 0.03}
