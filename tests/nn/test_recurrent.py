@@ -209,7 +209,7 @@ class Model(nn.Module):
 
 @pytest.mark.parametrize("cell", ["lstm", "zoneout"])
 def test_torch_compile_takes_it_whole(cell, x):
-    model, outputs = Model(cell), []
+    model, outputs = copy.deepcopy(Model(cell)), []
     for run in (torch.compile(model, backend="aot_eager", fullgraph=True), model):
         torch.manual_seed(0)
         outputs.append(run(x))
@@ -229,6 +229,14 @@ def test_torch_compile_tells_cells_apart_and_follows_an_edit(x):
     for layer, leak in [(first, 0.1), (second, 0.2), (first, 0.3)]:
         layer.cell.leak = leak
         assert torch.equal(run(layer), layer(x)[0])
+
+
+def test_torch_compile_takes_lengths_and_still_checks_them(x):
+    layer = Recurrent("gru", 3, 5, backend="fused")
+    run, lengths = torch.compile(layer, backend="eager", fullgraph=True), torch.tensor([7, 0, 2, 3])
+    assert_close(run(x, None, lengths), layer(x, None, lengths), rtol=0, atol=0)
+    with pytest.raises(UserError, match="between 0 and 7"):
+        run(x, None, lengths + 1)
 
 
 def test_make_fx_records_both_passes(x):

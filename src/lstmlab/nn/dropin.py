@@ -18,7 +18,7 @@ from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 from lstmlab.cells.contract import Cell, State, Values, Weights
 from lstmlab.errors import UserError
 from lstmlab.nn.compiler.scan import Backend, chosen, scan
-from lstmlab.nn.compiler.step import Step
+from lstmlab.nn.compiler.step import BY_ID, Step
 from lstmlab.nn.internals import attributes, being_exported, under_a_transform
 from lstmlab.nn.recurrent import active_steps, packed_like
 
@@ -72,6 +72,7 @@ STEPS = {
     ("RNN_TANH", False): Step(TorchRNN(torch.tanh), ("h",)),
     ("RNN_RELU", False): Step(TorchRNN(torch.relu), ("h",)),
 }
+BY_ID.update({id(step.cell): step.cell for step in STEPS.values()})
 
 
 class _Fused(nn.RNNBase):

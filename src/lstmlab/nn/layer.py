@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from lstmlab.cells.contract import Cell, Init, State, Values, Weights
 from lstmlab.errors import UserError
-from lstmlab.nn.compiler.step import LENDING, Step, held_modules, tensors_of
+from lstmlab.nn.compiler.step import BY_ID, LENDING, Step, held_modules, tensors_of
 from lstmlab.nn.internals import Movable, attributes, has_pre_hooks, was_changed_in_place
 
 BATCH = 2  # of the trial step; batch norm refuses one sequence
@@ -39,7 +39,8 @@ class Layer(Movable):
     def __init__(self, cell: Cell, inputs: dict[str, int], width: int, bias: bool) -> None:
         """`inputs` has the width of x, and that of `below` if there is a layer below to read."""
         super().__init__()
-        self.cell, self.input_widths, self.width, self.has_bias = cell, inputs, width, bias
+        self.input_widths, self.width, self.has_bias = inputs, width, bias
+        self.set_cell(cell)
         held = _modules_of(cell)
         self.holds_modules = bool(held)
         for name, module in copy.deepcopy(held).items():
@@ -57,6 +58,14 @@ class Layer(Movable):
             self.register_buffer(self._vacant(name), tensor.to(torch.get_default_device()), persistent=False)
         self.register_load_state_dict_post_hook(_after_loading)
         self._draw(inits)
+
+    def __setstate__(self, state: dict) -> None:
+        super().__setstate__(state)
+        self.set_cell(self.cell)
+
+    def set_cell(self, cell: Cell) -> None:
+        self.cell = cell
+        BY_ID.update({id(cell): cell, id(self): self})
 
     def make_step(self, outputs: tuple[str, ...]) -> Step:
         return Step(self.cell, outputs, self.training, self if self.holds_modules else None)

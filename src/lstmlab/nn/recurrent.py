@@ -14,9 +14,10 @@ from lstmlab.errors import UserError
 from lstmlab.nn.compiler.graph import Unsupported
 from lstmlab.nn.compiler.guards import kernels_for
 from lstmlab.nn.compiler.scan import Backend, chosen, scan
+from lstmlab.nn.compiler.step import check_lengths
 from lstmlab.nn.cudnn import builtin_for, cell_of, run_stack, weights_of
 from lstmlab.nn.dropout import dropout
-from lstmlab.nn.internals import being_exported
+from lstmlab.nn.internals import being_exported, under_a_dispatch_mode
 from lstmlab.nn.layer import Layer
 
 RecurrentState = Tensor | tuple[Tensor, ...]  # each [layers * directions, batch, width]; a tuple if there are several
@@ -70,6 +71,12 @@ class Recurrent(nn.Module):
         shapes = zip(*(layer.shapes.states.values() for layer in layers), strict=True)
         self.state_shapes = dict(zip(self.cell.states, map(max, shapes), strict=True))
         self.ragged = any(layer.shapes.states != self.state_shapes for layer in layers)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Another cell with the same weights and states may be put in, as after editing its class in a notebook."""
+        super().__setattr__(name, value)
+        for layer in getattr(self, "layers", ()) if name == "cell" else ():
+            layer.set_cell(value)
 
     @classmethod
     def from_torch(cls, module: nn.RNNBase, backend: Backend = "auto") -> Self:
@@ -240,9 +247,14 @@ def active_steps(x: Tensor, lengths: Lengths) -> Tensor:
     """Whether each step lies within its sequence, as [steps, batch, 1]."""
     steps, batch, _ = x.shape
     lengths = lengths if isinstance(lengths, Tensor) else torch.tensor(lengths)
-    capturing = being_exported() or torch.jit.is_tracing()  # no values to check then
-    if not capturing and (lengths.shape != (batch,) or ((lengths < 0) | (lengths > steps) | (lengths % 1 != 0)).any()):
-        raise UserError(f"Expected {batch} lengths, a whole number for each sequence, between 0 and {steps}.")
+    if being_exported() or torch.jit.is_tracing():
+        pass  # there are no values to check
+    elif torch.compiler.is_compiling() or under_a_dispatch_mode():
+        from lstmlab.nn.compiler.custom_op import captured_lengths  # imports torch's compiler
+
+        lengths = captured_lengths(lengths, steps, batch)
+    else:
+        check_lengths(lengths, steps, batch)
     return (torch.arange(steps, device=x.device)[:, None] < lengths.to(x.device))[..., None]
 
 

@@ -10,7 +10,7 @@ import torch
 from nn.compiler.agreement import assert_agrees, with_backend
 
 from lstmlab import Cell, Recurrent
-from lstmlab.cells import lstm
+from lstmlab.cells import RNN, lstm
 from lstmlab.nn.compiler import guards
 from lstmlab.nn.compiler.cpu import build
 
@@ -140,6 +140,14 @@ def test_an_edited_derivative_is_followed():
     Spiking.fire = staticmethod(Spike.apply)  # the same forward pass
     for Spike.slope in (10, 10, 2):
         assert_agrees(layer, x)
+
+
+def test_another_cell_may_be_put_in():
+    layer, other, x = Recurrent("rnn", 3, 4), Recurrent(RNN("relu"), 3, 4), torch.randn(5, 2, 3)
+    other.load_state_dict(layer.state_dict())
+    layer(x)
+    layer.cell = other.cell
+    assert torch.equal(layer(x)[0], other(x)[0])
 
 
 def test_an_edit_of_a_shipped_cell_is_followed(monkeypatch):

@@ -4,17 +4,18 @@ The graph holds no more than a handle to the step. The kernels are found when it
 """
 
 from collections.abc import Sequence
+from operator import index
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from lstmlab.cells.contract import Cell, Values
+from lstmlab.cells.contract import Values
 from lstmlab.errors import UserError
 from lstmlab.nn.compiler.graph import Unsupported
 from lstmlab.nn.compiler.guards import EMITTERS, checked_trace, kernels_for
 from lstmlab.nn.compiler.scan import Backend, decliner, require_proven, with_noise
-from lstmlab.nn.compiler.step import Scanned, Step, reference_scan
+from lstmlab.nn.compiler.step import BY_ID, Scanned, Step, check_lengths, reference_scan
 from lstmlab.nn.compiler.trace import Signature
 
 
@@ -45,15 +46,15 @@ def captured_scan(
 ) -> Scanned:
     """As `scan`. A step that cannot be fused goes into the graph operation by operation."""
     tensors = [*inputs.values(), *states, *weights.values()]
-    shapes = (
-        tuple((name, int(x.shape[2])) for name, x in inputs.items()),
-        tuple(tuple(map(int, state.shape[1:])) for state in states),
-        tuple((name, tuple(map(int, weight.shape))) for name, weight in weights.items()),
+    shapes = (  # `index` fixes a size that torch.compile would leave symbolic
+        tuple((name, index(x.shape[2])) for name, x in inputs.items()),
+        tuple(tuple(map(index, state.shape[1:])) for state in states),
+        tuple((name, tuple(map(index, weight.shape))) for name, weight in weights.items()),
     )
     float32 = all(tensor.dtype == torch.float32 for tensor in tensors)
     # Asking for an id makes torch.compile guard on the very object, and not on its class alone.
     identity = id(step.cell), 0 if step.holder is None else id(step.holder), step.outputs, step.training
-    handle = _capture(identity, step.cell, step.holder, shapes, float32, tensors[0].device.type, backend)
+    handle = _capture(identity, shapes, float32, tensors[0].device.type, backend)
     if not handle:
         return reference_scan(step, weights, inputs, states, reverse)
     record = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
@@ -62,23 +63,22 @@ def captured_scan(
 
 
 @torch.compiler.assume_constant_result
-def _capture(identity: tuple, cell: Cell, holder: Any, shapes: tuple, float32: bool, device: str, backend: str) -> str:
+def _capture(identity: tuple, shapes: tuple, float32: bool, device: str, backend: str) -> str:
     """The step's handle, which is empty if it cannot be fused."""
-    step, signature = (
-        Step(cell, identity[2], identity[3], holder),
-        Signature(dict(shapes[0]), shapes[1], dict(shapes[2])),
-    )
+    cell, holder, outputs, training = identity
+    step = Step(BY_ID[cell], outputs, training, BY_ID[holder] if holder else None)
+    signature = Signature(dict(shapes[0]), shapes[1], dict(shapes[2]))
+    handle = f"{type(step.cell).__name__} {hash((identity, shapes)):x}"
     try:
         if not float32 or device not in EMITTERS:
             raise Unsupported("the kernels take float32 tensors on a CPU or a CUDA GPU")
         require_proven(backend, device)
-        program = checked_trace(step, signature, batch=3)[0]
+        if handle not in _captured:
+            widths = tuple(node.width for node in checked_trace(step, signature, batch=3)[0].outputs)
+            _captured[handle] = _Captured(step, tuple(signature.inputs), tuple(signature.weights), widths)
     except Unsupported as cause:
         decliner(backend)(step, str(cause))
         return ""
-    handle = f"{type(cell).__name__} {hash((identity, shapes)):x}"
-    widths = tuple(node.width for node in program.outputs)
-    _captured[handle] = _Captured(step, tuple(signature.inputs), tuple(signature.weights), widths)
     return handle
 
 
@@ -144,3 +144,13 @@ def _differentiate(ctx: Any, d_results: list[Tensor]) -> tuple:
 
 
 _scan.register_autograd(_differentiate, setup_context=_remember)
+
+
+@torch.library.custom_op("lstmlab::checked_lengths", mutates_args=())
+def captured_lengths(lengths: Tensor, steps: int, batch: int) -> Tensor:
+    """Checks the lengths when the graph runs, since they have no values while it is captured."""
+    check_lengths(lengths, steps, batch)
+    return lengths.clone()
+
+
+captured_lengths.register_fake(lambda lengths, steps, batch: torch.empty_like(lengths))

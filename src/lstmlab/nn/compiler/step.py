@@ -3,17 +3,21 @@
 import copy
 import threading
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor, nn
 
 from lstmlab.cells.contract import Cell, State, Values, Weights
+from lstmlab.errors import UserError
 from lstmlab.nn.internals import loop_operator
 
 Scanned = tuple[Sequence[Tensor], Sequence[Tensor]]  # the outputs, then the states
 
 LENDING = threading.RLock()  # held while a module has other tensors in place of its own
+# Cells and layers by their id. torch.compile can hand the custom operator a number, but no object.
+BY_ID: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
 class Step(NamedTuple):
@@ -62,6 +66,11 @@ def held_modules(holder: nn.Module) -> nn.ModuleDict:
 
 def tensors_of(module: nn.Module, prefix: str = "") -> Values:
     return dict([*module.named_parameters(prefix), *module.named_buffers(prefix)])
+
+
+def check_lengths(lengths: Tensor, steps: int, batch: int) -> None:
+    if lengths.shape != (batch,) or ((lengths < 0) | (lengths > steps) | (lengths % 1 != 0)).any():
+        raise UserError(f"Expected {batch} lengths, a whole number for each sequence, between 0 and {steps}.")
 
 
 def _where(active: Tensor, value: Tensor, otherwise: Tensor | float) -> Tensor:
