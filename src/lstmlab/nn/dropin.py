@@ -24,6 +24,8 @@ from lstmlab.nn.recurrent import active_steps, packed_like
 
 Model = TypeVar("Model", bound=nn.Module)
 
+FEW_ROWS = 4  # steps times sequences; with fewer, torch's GRU and RNN are done before our weights are packed
+
 
 def _gates(w: Weights, x: Tensor, h: Tensor) -> Tensor:
     return w._affine((x, h), (w["weight_ih"], w["weight_hh"]), w["bias"], True)
@@ -141,6 +143,8 @@ class _Fused(nn.RNNBase):
         if weight is None or not weight.is_cpu or weight.dtype != torch.float32:
             return False
         if x.dim() not in (2, 3) or x.shape[-1] != self.input_size or x.numel() == 0:
+            return False
+        if self.mode != "LSTM" and x.numel() < FEW_ROWS * self.input_size:
             return False
         batch = (
             [int(input.batch_sizes[0])] if packed else [x.shape[0 if self.batch_first else 1]] if x.dim() == 3 else []

@@ -104,11 +104,8 @@ class Layer(Movable):
         """No state_dict holds the constants and the wiring, so `to_empty` must not wipe them."""
         for name, old in before.items():
             new = getattr(self, name)
-            if (
-                new is not old
-                and not new.is_meta
-                and (kept := self._fixed().get(name) if old.is_meta else old) is not None
-            ):
+            kept = self._fixed().get(name) if old.is_meta else old
+            if new is not old and kept is not None:
                 new.copy_(kept)
 
     def extra_repr(self) -> str:

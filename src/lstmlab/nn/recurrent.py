@@ -252,7 +252,7 @@ def active_steps(x: Tensor, lengths: Lengths) -> Tensor:
     elif torch.compiler.is_compiling() or under_a_dispatch_mode():
         from lstmlab.nn.compiler.custom_op import captured_lengths  # imports torch's compiler
 
-        lengths = captured_lengths(lengths, steps, batch)
+        lengths = cast(Tensor, captured_lengths(lengths, steps, batch))
     else:
         check_lengths(lengths, steps, batch)
     return (torch.arange(steps, device=x.device)[:, None] < lengths.to(x.device))[..., None]

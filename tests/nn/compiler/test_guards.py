@@ -151,10 +151,15 @@ def test_another_cell_may_be_put_in():
 
 
 def test_an_edit_of_a_shipped_cell_is_followed(monkeypatch):
-    layer, x = Recurrent("lstm", 3, 4, backend="fused"), torch.randn(5, 2, 3)
-    for owner, name, value in [(lstm, "tanh", torch.sin), (lstm.LSTM, "step", lambda *a: lstm.Coupled.step(*a))]:
+    layer, x = Recurrent("zoneout", 3, 4, backend="fused").eval(), torch.randn(5, 2, 3)
+    for change in [
+        partial(monkeypatch.setattr, lstm.LSTM, "step", lstm.Coupled.step),  # of its base class
+        partial(monkeypatch.setattr, lstm, "tanh", torch.sin),
+        partial(monkeypatch.setattr, lstm, "tanh", lambda a: GAIN * a),
+        partial(monkeypatch.setitem, globals(), "GAIN", 0.5),
+    ]:
         before = layer(x)[0]
-        monkeypatch.setattr(owner, name, value)
+        change()
         assert not torch.equal(layer(x)[0], before)
         assert_agrees(layer, x)
 

@@ -11,6 +11,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import torch
@@ -32,7 +33,7 @@ MOST_KEYS = 4096
 MOST_VARIANTS = 8  # under one key: cells of one class with other options
 TRIAL_REPLAYS = 100  # of a new trace. They show up a step that counts its calls, or tosses a coin of its own.
 IMMUTABLE = (int, float, str, slice, type(None), type(...), torch.dtype, torch.device, torch.memory_format, torch.Size)
-OWN_MODULES = ("lstmlab.cells.", "lstmlab.nn.")
+UNEDITED = {"lstmlab", "torch", *sys.stdlib_module_names}  # a function from elsewhere in our cell is a user's patch
 
 
 class _Differs(BaseException):
@@ -126,17 +127,8 @@ def kernels_for(
     # The kernels trust all that this key holds, and `_compile` checks it.
     batch, tensors = states[0].shape[0], (*inputs.values(), *states, *weights.values())
     shapes = *[x.shape[2] for x in inputs.values()], *[s.shape[-1] for s in states], *map(_shape_of, weights.values())
-    key = (
-        type(step.cell),
-        *step.cell.states,
-        step.outputs,
-        step.training,
-        bfloat16,
-        *inputs,
-        *weights,
-        *shapes,
-        *map(_kind_of, tensors),
-    )
+    purpose = type(step.cell), step.outputs, step.training, bfloat16
+    key = *purpose, *step.cell.states, *inputs, *weights, *shapes, *map(_kind_of, tensors)
     variants = _variants.get(key, [])
     for variant in variants:
         if variant.holds(step, batch):
@@ -218,14 +210,19 @@ def _compile(
 
 def _is_ours(cell: Cell) -> bool:
     """lstmlab's own steps read nothing but their `_definition`, which is quicker to compare than a replay."""
-    home = getattr(cell.step, "__module__", None) or ""
-    return type(cell).__module__.startswith(OWN_MODULES) and home.startswith(OWN_MODULES)
+    functions = [part for part in _definition(cell) if isinstance(part, FunctionType)]
+    homes = {type(cell).__module__, *(function.__globals__.get("__name__", "") for function in functions)}
+    return type(cell).__module__.startswith("lstmlab.") and {home.partition(".")[0] for home in homes} <= UNEDITED
 
 
 def _definition(cell: Cell) -> list[object]:
-    """The step's code, the attributes of the cell and its class and, for lstmlab's own cells, its module's globals."""
-    parts = [getattr(cell.step, "__code__", None), *vars(cell).values(), *vars(type(cell)).values()]
-    return [*parts, *cell.step.__globals__.values()] if _is_ours(cell) else [*parts, cell]
+    """The step's code, the attributes of the cell and its classes and, for one of lstmlab's, its module's globals."""
+    kind = type(cell)
+    parts = [getattr(cell.step, "__code__", None), *vars(cell).values()]
+    for base in kind.__mro__[: kind.__mro__.index(Cell)]:
+        parts += vars(base).values()
+    ours = kind.__module__.startswith("lstmlab.") and kind.__module__ in sys.modules
+    return [*parts, *vars(sys.modules[kind.__module__]).values()] if ours else [*parts, cell]
 
 
 def _is_defined_as(cell: Cell, definition: list[object]) -> bool:

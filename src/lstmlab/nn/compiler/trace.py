@@ -178,6 +178,8 @@ class _Calls(TorchFunctionMode):
     def _map(self, inputs: Sequence[Tensor], matrices: Sequence[Tensor], bias: Tensor | None, transposed: bool) -> Any:
         if any(id(matrix) not in self.matrices for matrix in matrices) or not torch.is_grad_enabled():
             raise Unsupported("its step has a matrix product that is not a plain map by one of its weights")
+        if torch.is_autocast_enabled("cpu"):
+            raise Unsupported("its step turns autocast on")
         operands: list[Operand] = []
         blocks: list[Node] = []
         for group, matrix in zip([inputs] if len(matrices) == 1 else zip(inputs), matrices, strict=True):
