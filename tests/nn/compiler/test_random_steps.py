@@ -54,7 +54,7 @@ ACROSS_UNITS = {
     "sums": lambda a, b, p: a.sum(1, keepdim=True).tanh() * b + b.mean(-1)[:, None] * p.sum() + p.mean() * a,
     "largest": lambda a, b, p: a / (1 + a.abs().amax(1, keepdim=True)) + b.amin(1, True) + b.max(1, True).values,
     "moments": lambda a, b, p: (a - a.mean(1, True)) / (a.var(1, keepdim=True) + 1).sqrt() + b.std(1, False, True),
-    "norms": lambda a, b, p: F.normalize(a) + b.norm(1, dim=1, keepdim=True).tanh() + a * F.normalize(p, dim=0),
+    "norms": lambda a, b, p: F.normalize(a) + b.norm(1, dim=1, keepdim=True) / 50 + a * F.normalize(p, dim=0),
     "layer norm": lambda a, b, p: F.layer_norm(a, p.shape, p, p * p) + F.layer_norm(b, p.shape).tanh(),
     "rms norm": lambda a, b, p: F.rms_norm(a + b, p.shape, p),
     "softmax": lambda a, b, p: (3 * a).softmax(1) + b.log_softmax(-1) * p.softmax(0) + b.logsumexp(1, True).tanh(),
