@@ -39,7 +39,7 @@ def test_it_runs_with_the_smoke_config(name, command, tmp_path):
     data = f"--data.path {WRITERS[name](tmp_path / 'data')}" if name in WRITERS else ""
     printed = command(f"train {name} --config smoke {data}")
     run = tmp_path / "runs" / name / "version_0"
-    assert printed.out.endswith(f"Run: {run.relative_to(tmp_path)}\n") and "epoch 1 " in printed.out
+    assert str(run.relative_to(tmp_path)) in printed.out.splitlines()[-1] and "epoch 1 " in printed.out
     assert printed.err == ""
     assert all((run / file).is_file() for file in ("config.yaml", "checkpoints/best.ckpt", "checkpoints/last.ckpt"))
     scores = [value for key, value in metrics(run).items() if key.startswith("test/")]

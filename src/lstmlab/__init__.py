@@ -8,14 +8,13 @@ from lstmlab.imports import heavy_imports
 if TYPE_CHECKING:  # for editors and type checkers, which do not follow `__getattr__`
     from lstmlab import nn as nn
     from lstmlab.cells.contract import Cell
-    from lstmlab.cli.forecast import forecast
     from lstmlab.errors import UserError
+    from lstmlab.forecasting.api import forecast
     from lstmlab.nn.dropin import accelerate
     from lstmlab.nn.recurrent import Recurrent
     from lstmlab.studies.running import study
     from lstmlab.tables import read_table
-    from lstmlab.training.api import compare, train
-    from lstmlab.training.loading import Run, load
+    from lstmlab.training.loading import Run, compare, load, train
 
 # Imported on first use: torch and Lightning take seconds, which `lstmlab --help` must not pay.
 _HOMES = {
@@ -24,12 +23,12 @@ _HOMES = {
     "Run": "lstmlab.training.loading",
     "UserError": "lstmlab.errors",
     "accelerate": "lstmlab.nn.dropin",
-    "compare": "lstmlab.training.api",
-    "forecast": "lstmlab.cli.forecast",
+    "compare": "lstmlab.training.loading",
+    "forecast": "lstmlab.forecasting.api",
     "load": "lstmlab.training.loading",
     "read_table": "lstmlab.tables",
     "study": "lstmlab.studies.running",
-    "train": "lstmlab.training.api",
+    "train": "lstmlab.training.loading",
 }
 __all__ = [
     "Cell",

@@ -1,9 +1,13 @@
-"""Writing a file so that a kill or a full disk leaves the earlier version whole."""
+"""Files that appear whole or not at all: those that lstmlab writes, and the data sets that it downloads."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from lstmlab.errors import UserError
+
+_TIMEOUT = 10  # seconds without an answer
 
 
 @contextmanager
@@ -32,3 +36,15 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
+
+
+def download(url: str, checksum: str, advice: str) -> Path:
+    """The path of the cached file. `advice` says what to do instead when it cannot be fetched."""
+    import pooch  # slow to import, and seldom needed
+
+    try:
+        downloader = pooch.HTTPDownloader(timeout=_TIMEOUT)
+        return Path(pooch.retrieve(url, checksum, path=pooch.os_cache("lstmlab") / "data", downloader=downloader))
+    except (OSError, ValueError) as error:
+        cause = "its checksum is wrong" if isinstance(error, ValueError) else type(error).__name__
+        raise UserError(f"Could not download {url} ({cause}). {advice}") from error

@@ -17,9 +17,9 @@ from sklearn.datasets import load_digits
 from torchvision import datasets, models
 
 import lstmlab
+from lstmlab.data.base import hold_out
 from lstmlab.data.image_folder import ImageFolder
 from lstmlab.data.images import Augmentation, decode
-from lstmlab.data.labelled import hold_out
 from lstmlab.data.mnist import Mnist
 from lstmlab.networks.torchvision_model import TorchvisionModel
 

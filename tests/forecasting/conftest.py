@@ -12,22 +12,19 @@ def scratch_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def fit(tmp_path_factory):
-    """`lstmlab.forecast` with one short epoch, unless told otherwise."""
+    """`lstmlab.forecast`, with no fine-tuning unless told otherwise."""
 
-    def fit(frame, target="y", horizon=6, epochs=1, **options):
-        overrides = {"trainer.max_epochs": epochs} if epochs else {}
-        return lstmlab.forecast(
-            frame, target, horizon, out=tmp_path_factory.mktemp("run"), overrides=overrides, **options
-        )
+    def fit(frame, target="y", horizon=6, tune="never", **options):
+        return lstmlab.forecast(frame, target, horizon, tune=tune, out=tmp_path_factory.mktemp("run"), **options)
 
     return fit
 
 
 @pytest.fixture(scope="session")
 def daily():
-    def daily(values=None, **columns):
+    def daily(values=None, start="2021-01-04", **columns):
         frame = pd.DataFrame(columns if values is None else {"y": values} | columns)
-        return frame.set_axis(pd.date_range("2021-01-04", periods=len(frame), name="date"))
+        return frame.set_axis(pd.date_range(start, periods=len(frame), name="date"))
 
     return daily
 
@@ -41,4 +38,4 @@ def weekly(daily):
 
 @pytest.fixture(scope="session")
 def weekly_run(fit, weekly):
-    return fit(weekly, horizon=7, epochs=2)
+    return fit(weekly, horizon=7, tune="always", overrides={"trainer.max_epochs": 2})

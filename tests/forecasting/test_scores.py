@@ -9,8 +9,8 @@ from made_up_results import made_up_results, weekly_sales
 
 from lstmlab.figures import house_style, new_figure, save_figure
 from lstmlab.forecasting import report
-from lstmlab.forecasting.figure import draw
-from lstmlab.forecasting.scores import Scores
+from lstmlab.forecasting.report import draw
+from lstmlab.forecasting.results import Scores
 
 
 def page_data(results):

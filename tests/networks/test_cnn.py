@@ -2,7 +2,8 @@ import torch
 from samples import same_weights
 from torch import nn
 
-from lstmlab.networks.cnn import CNN, Muon
+from lstmlab.networks.cnn import CNN
+from lstmlab.tasks.optimization import Muon
 
 
 def test_a_mirroring_network_gives_an_image_and_its_mirror_image_one_answer():

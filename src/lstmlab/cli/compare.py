@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from lstmlab.cli import options
-from lstmlab.training.api import compare
+from lstmlab.training.loading import compare
 
 
 def add_arguments(parser: ArgumentParser) -> None:

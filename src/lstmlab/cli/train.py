@@ -6,7 +6,7 @@ from typing import Any
 
 from lstmlab.cli import options
 from lstmlab.imports import heavy_imports
-from lstmlab.training.api import train
+from lstmlab.training.loading import train
 from lstmlab.training.settings import compose
 
 

@@ -1,15 +1,16 @@
-"""The base of every datamodule: whole batches gathered from tensors, with no per-sample work."""
+"""The base of every datamodule: whole batches gathered from tensors, their splits, and a hash of each split."""
 
 import hashlib
 import io
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import is_dataclass
 from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 from pytorch_lightning import LightningDataModule
 from torch import Tensor
@@ -19,6 +20,7 @@ from lstmlab.errors import UserError
 
 _SHARE_OF_GPU = 0.25  # of its free memory, for one split: three of them still leave room to train
 _CHUNK = 2**18  # numbers hashed at a time, which stay in the cache
+_SPLIT_SEED = 0  # not the run's seed: runs are compared on the same held-out samples
 
 
 class Samples:
@@ -221,3 +223,34 @@ def _chunks(array: Any) -> Iterator[bytes]:
                 chunk.detach().cpu().clone(memory_format=torch.contiguous_format).flatten().view(torch.uint8).numpy()
             )
         yield chunk.tobytes()
+
+
+def hold_out(labels: Tensor, *shares: float) -> list[Tensor]:
+    """The indices of a training part and of one more part for each share. Every class is split in the same shares.
+
+    A class keeps a training sample first; after that, each part gets at least one of its samples.
+    """
+    if min(shares) <= 0 or sum(shares) >= 1:
+        raise UserError(f"The held-out shares must each be above 0, with a sum below 1; got {shares}.")
+    order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(_SPLIT_SEED))
+    by_class = order[labels[order].argsort(stable=True)].split(labels.bincount().tolist())
+    pieces = []
+    for members in by_class:
+        sizes: list[int] = []
+        for share in shares:
+            sizes.append(max(min(max(round(share * len(members)), 1), len(members) - sum(sizes) - 1), 0))
+        pieces.append(members.split([len(members) - sum(sizes), *sizes]))
+    return [torch.cat(part).sort().values for part in zip(*pieces, strict=True)]
+
+
+def hold_out_together(labels: Tensor, contents: np.ndarray, *shares: float) -> list[Tensor]:
+    """As `hold_out`, but samples with equal `contents` stay in one part: a copy of a training sample tests nothing."""
+    groups = pd.factorize(contents)[0]
+    parts = hold_out(labels[np.unique(groups, return_index=True)[1]], *shares)
+    return [torch.from_numpy(np.flatnonzero(np.isin(groups, part.numpy()))) for part in parts]
+
+
+def class_facts(classes: Sequence[Any]) -> dict[str, Any]:
+    if len(classes) < 2:
+        raise UserError(f"A classifier needs at least two classes, and the data has {list(classes)}.")
+    return {"classes": [str(name) for name in classes], "num_classes": len(classes)}

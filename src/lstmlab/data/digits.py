@@ -4,9 +4,8 @@ from typing import Literal
 
 import torch
 
-from lstmlab.data.base import Rows, Splits
+from lstmlab.data.base import Rows, Splits, class_facts, hold_out
 from lstmlab.data.images import Augmentation, ImageData, augmented
-from lstmlab.data.labelled import class_facts, hold_out
 
 
 class Digits(ImageData):

@@ -12,7 +12,7 @@ import torch
 from platformdirs import user_cache_path
 from torch import Tensor
 
-from lstmlab.data.base import Samples, Splits
+from lstmlab.data.base import Samples, Splits, class_facts, hold_out_together
 from lstmlab.data.images import (
     Augmentation,
     ImageData,
@@ -23,7 +23,6 @@ from lstmlab.data.images import (
     find_pixel_range,
     is_hidden,
 )
-from lstmlab.data.labelled import class_facts, hold_out_together
 from lstmlab.errors import UserError
 
 _SPLIT_NAMES = {

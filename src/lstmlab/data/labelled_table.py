@@ -11,8 +11,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from lstmlab.data.base import DataModule, Rows, Samples, Splits
-from lstmlab.data.labelled import class_facts, hold_out_together
+from lstmlab.data.base import DataModule, Rows, Samples, Splits, class_facts, hold_out_together
 from lstmlab.errors import UserError, unknown
 from lstmlab.networks.sequence_classifier import SequenceClassifier
 from lstmlab.nn.recurrent import RecurrentState

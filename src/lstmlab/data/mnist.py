@@ -10,11 +10,10 @@ import torch
 from torch import Tensor
 from torchvision import datasets
 
-from lstmlab.data.base import Rows, Splits
-from lstmlab.data.downloads import download
+from lstmlab.data.base import Rows, Splits, class_facts, hold_out
 from lstmlab.data.images import Augmentation, ImageData, augmented
-from lstmlab.data.labelled import class_facts, hold_out
 from lstmlab.errors import UserError
+from lstmlab.files import download
 
 _SOURCES = {"mnist": datasets.MNIST, "fashion-mnist": datasets.FashionMNIST}  # for addresses, checksums and classes
 _SYSTEM_FOLDER = Path("/usr/share/datasets")  # Debian's dataset-fashion-mnist installs here

@@ -1,1 +1,1 @@
-"""From a table to the pieces of a forecaster, and from its forecasts to a verdict. Imports no Lightning."""
+"""All of `lstmlab forecast`: a pretrained LSTM, adapted to a table, backtested and reported."""

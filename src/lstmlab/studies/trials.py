@@ -30,11 +30,10 @@ from lstmlab.studies.folder import CURVES, RECORD, Record, is_settled
 from lstmlab.studies.plan import Label, Part, Plan, Range, Search, Trial, column, digest
 from lstmlab.training.building import Builder
 from lstmlab.training.callbacks import Diverged
-from lstmlab.training.evaluation import save_report
 from lstmlab.training.experiment import Experiment
 from lstmlab.training.folder import RunFolder
 from lstmlab.training.loading import load
-from lstmlab.training.training import resume, train
+from lstmlab.training.training import resume, save_report, train
 
 # Has workers call `run_trial` on each trial in a study's folder, and passes each to the function once it has a record.
 Spread = Callable[[list[Trial], Path, Callable[[Trial], None]], None]

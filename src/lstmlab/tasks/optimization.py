@@ -8,11 +8,16 @@ from typing import Any, Literal
 
 import torch
 from pytorch_lightning import Trainer
+from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import CyclicLR, LambdaLR, LRScheduler, OneCycleLR, ReduceLROnPlateau
 
 from lstmlab.errors import UserError
-from lstmlab.networks.cnn import Muon
+
+_NEWTON_SCHULZ, _ITERATIONS = (3.4445, -4.775, 2.0315), 3  # Muon's polynomial; it need not converge
+_KERNEL_RATE = 7  # times the learning rate: an orthogonal matrix has far smaller entries than Adam's update
+_SECOND_BETA, _EPSILON = 0.999, 1e-8  # Adam's
+_MATRIX_RATE = 0.3  # times the root of its longer side, which gives a matrix an update of about the size of Adam's
 
 
 @dataclass(frozen=True)
@@ -20,7 +25,7 @@ class Optimization:
     """How a task's weights are updated.
 
     Args:
-        algorithm: "adam" (with decoupled weight decay), "sgd" (with Nesterov momentum), "muon" (for a CNN), or any
+        algorithm: "adam" (with decoupled weight decay), "sgd" (with Nesterov momentum), "muon", or any
             optimiser by class path. That one gets `learning_rate`, and a `weight_decay` above 0, unless its own
             arguments name them.
         momentum: Of "sgd" and "muon", or the first beta of "adam".
@@ -83,3 +88,62 @@ class Optimization:
         if step + 1 < rising:
             return (step + 1) / rising
         return (1 + math.cos(math.pi * min(max(step - rising, 0) / (steps - rising), 1))) / 2
+
+
+class Muon(torch.optim.Optimizer):
+    """Muon (Jordan et al. 2024) for a network's kernels or matrices, and AdamW for the rest, as one optimiser.
+
+    A layer's update is its momentum, as a matrix with a row for each kernel, made nearly orthogonal, so that rare
+    directions learn as fast as common ones. In a CNN, the first and the last layer are left to AdamW.
+
+    Args:
+        dtype: That of the orthogonalisation.
+    """
+
+    def __init__(
+        self,
+        params: Iterable[Tensor],
+        lr: float,
+        weight_decay: float = 0.0,
+        momentum: float = 0.9,
+        dtype: torch.dtype = torch.float32,
+    ) -> None:
+        super().__init__(params, {"lr": lr, "weight_decay": weight_decay, "momentum": momentum})
+        self.dtype = dtype
+        self.has_kernels = any(weight.dim() == 4 for group in self.param_groups for weight in group["params"])
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        with torch.enable_grad():
+            loss = closure and closure()
+        for group in self.param_groups:
+            for weight in group["params"]:
+                if weight.grad is not None:
+                    self._update(weight, weight.grad, group["lr"], group["weight_decay"], group["momentum"])
+        return loss
+
+    def _update(self, weight: Tensor, gradient: Tensor, rate: float, decay: float, beta: float) -> None:
+        if not (state := self.state[weight]):
+            state |= {"steps": 0, "mean": torch.zeros_like(weight), "square": torch.zeros_like(weight)}
+        state["steps"] += 1
+        mean = state["mean"].lerp_(gradient, 1 - beta)
+        if weight.dim() == 4 and weight.shape[1] > 3:
+            nesterov = gradient.lerp(mean, beta).flatten(1).to(self.dtype)
+            update, rate = _orthogonalised(nesterov).view_as(weight), _KERNEL_RATE * rate
+        elif weight.dim() == 2 and not self.has_kernels:
+            nesterov, tall = gradient.lerp(mean, beta).to(self.dtype), weight.shape[0] > weight.shape[1]
+            update = _orthogonalised(nesterov.T).T if tall else _orthogonalised(nesterov)
+            rate *= _MATRIX_RATE * max(weight.shape) ** 0.5
+        else:
+            square = state["square"].lerp_(gradient.square(), 1 - _SECOND_BETA) / (1 - _SECOND_BETA ** state["steps"])
+            update = mean / (1 - beta ** state["steps"]) / (square.sqrt() + _EPSILON)
+        weight.mul_(1 - rate * decay).sub_(update, alpha=rate)
+
+
+def _orthogonalised(matrix: Tensor) -> Tensor:
+    """With the same singular vectors, and singular values that are pushed towards 1."""
+    (a, b, c), x = _NEWTON_SCHULZ, matrix / (matrix.norm() + _EPSILON)
+    for _ in range(_ITERATIONS):
+        gram = x @ x.T
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x

@@ -78,6 +78,7 @@ def convert(spec: ExportSpec) -> bytes:
                 output_names=spec.outputs,
                 dynamic_shapes=(free,),
                 opset_version=_OPSET,
+                optimize=False,  # it takes a guard such as `+ 1e-20` for adding zero, and a runtime optimises anyway
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:

@@ -11,10 +11,10 @@ from lstmlab.analysis.inspection.recurrent import measure_memory, memory_figures
 from lstmlab.errors import UserError
 from lstmlab.figures import house_style
 from lstmlab.tasks.base import Report
-from lstmlab.training.evaluation import save_report
 from lstmlab.training.folder import RunFolder
 from lstmlab.training.loading import Run
 from lstmlab.training.logger import RunLogger
+from lstmlab.training.training import save_report
 
 _COLUMNS, _CHARACTERS_AN_INCH = 110, 14  # where a line of the summary, and of a caption, is broken
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lstmlab.forecasting.newest import read_newest
+from lstmlab.forecasting.source import read_newest
 from lstmlab.tables import read_series
 
 ROWS = 20_000
