@@ -94,8 +94,8 @@ def test_a_trial_is_the_run_that_train_gives():
     assert "| lstm | 2 | 5380 |" in Path("out/report.md").read_text()
     assert Path("out/figures/mine_scores.png").exists()
 
-    board = EventMultiplexer().AddRunsFromDirectory("out").Reload().Runs()  # the study is one run, in one group
-    assert list(board) == ["."] and board["."]["images"] == ["mine/mine_scores"]
+    runs = EventMultiplexer().AddRunsFromDirectory("out").Reload().Runs()  # the study is one run, in one group
+    assert list(runs) == ["."] and runs["."]["images"] == ["mine/mine_scores"]
     curves = pd.read_csv(Path("out", table["folder"][3], "curves.csv"))
     assert curves["val/loss"].min() == pytest.approx(table["val/loss"][3])
 

@@ -12,7 +12,9 @@ import lstmlab
 from lstmlab.cells import CELLS
 from lstmlab.cli.main import main
 from lstmlab.errors import UserError
+from lstmlab.networks.language import NextToken
 from lstmlab.tasks.base import ExportSpec
+from lstmlab.tasks.language import LanguageModel
 from lstmlab.training.export import convert, export
 
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -100,10 +102,19 @@ def test_next_step_forecaster(tmp_path):
     assert not np.allclose(row, frame[-1:], rtol=1e-4)
 
 
+def test_a_language_models_state_is_one_tensor():
+    model = LanguageModel(NextToken(2, hidden_size=5, num_layers=3), ["?", "a"])
+    assert model.export_spec({}, None).inputs["state"].shape[1:] == (2, 3, 5)
+
+
+@pytest.mark.filterwarnings("ignore:MLSTM runs on the slower")
 def test_a_language_model_goes_on_from_its_state(tmp_path):
-    model = Exported(tmp_path, "lstm_text --config smoke --model.net.hidden_size 4 --model.net.num_layers 2")
+    """With a cell whose states differ in shape."""
+    (tmp_path / "a.txt").write_text("".join(RANDOM.choice(list("abc \n"), 5000)))
+    net = "--model.net.cell mlstm --model.net.hidden_size 4 --model.net.num_layers 2"
+    model = Exported(tmp_path, f"lstm_text --config smoke {net} --data.path", tmp_path / "a.txt")
     tokens = RANDOM.integers(len(model.metadata["vocabulary"]), size=(3, 10))
-    _, state = model(tokens=tokens[:, :9], state=np.zeros((3, 2, 2, 4), np.float32))
+    _, state = model(tokens=tokens[:, :9], state=np.zeros((3, 4, 2, 16), np.float32))
     logits, _ = model(tokens=tokens[:, 9:], state=state)
     np.testing.assert_allclose(logits[:, 0], model.run.model.net(torch.tensor(tokens.T))[0][-1].detach(), atol=1e-5)
 

@@ -31,7 +31,7 @@ class NextToken(nn.Module):
         self.recurrent = Recurrent(cell, embedding_size, hidden_size, num_layers, dropout=dropout)
         self.embedding = nn.Embedding(vocabulary_size, embedding_size)
         self.dropout = nn.Dropout(dropout)
-        self.head = nn.Linear(hidden_size, vocabulary_size)
+        self.head = nn.Linear(self.recurrent.output_size, vocabulary_size)
 
     def forward(self, tokens: Tensor, state: RecurrentState | None = None) -> tuple[Tensor, RecurrentState]:
         """[steps, batch] to logits [steps, batch, vocabulary], and the state from which the text goes on."""

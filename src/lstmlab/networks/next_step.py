@@ -40,7 +40,7 @@ class ChangePredictor(nn.Module):
         columns = len(level_mean)
         inputs = columns if relative else 2 * columns
         self.recurrent = Recurrent(cell, inputs, hidden_size, num_layers, dropout=dropout)
-        self.head = nn.Linear(hidden_size, columns)
+        self.head = nn.Linear(self.recurrent.output_size, columns)
         nn.init.zeros_(self.head.weight)  # untrained, it forecasts the last value
         nn.init.zeros_(self.head.bias)
 

@@ -36,7 +36,7 @@ class SequenceNetwork(nn.Module):
 
         def parts(width: int) -> tuple[Recurrent, nn.Linear]:
             recurrent = Recurrent(cell, len(inputs), width, num_layers, batch_first=True, dropout=dropout)
-            return recurrent, nn.Linear(width, len(outputs))
+            return recurrent, nn.Linear(recurrent.output_size, len(outputs))
 
         def weights(width: int) -> int:
             with torch.random.fork_rng(devices=[]):

@@ -32,7 +32,7 @@ class SequenceClassifier(nn.Module):
         self.input_noise = input_noise if num_classes > 1 else 0.0
         self.standardise = Standardise(input_mean, input_scale)
         self.recurrent = Recurrent(cell, input_size, hidden_size, num_layers, dropout=dropout, batch_first=True)
-        self.head = nn.Sequential(nn.Dropout(dropout), nn.Linear(hidden_size, num_classes))
+        self.head = nn.Sequential(nn.Dropout(dropout), nn.Linear(self.recurrent.output_size, num_classes))
 
     def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
         """x is [batch, steps, input_size], or images whose pixels are read `input_size` at a time."""

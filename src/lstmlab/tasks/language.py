@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from pytorch_lightning.loggers import TensorBoardLogger
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, pad
 from torch.utils._pytree import tree_leaves, tree_map
 
 from lstmlab.errors import UserError
@@ -103,12 +103,18 @@ class LanguageModel(Task):
         if not isinstance(self.net, NextToken):  # the shape of another network's state is unknown
             return None
 
-        def forward(tokens: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-            logits, final = self.net(tokens.T, state.permute(1, 2, 0, 3).unbind())
-            return logits.transpose(0, 1), torch.stack(tree_leaves(final)).permute(2, 0, 1, 3)
+        shapes = self.net.recurrent.state_shapes.values()
+        width = max(map(math.prod, shapes))  # one tensor holds all states, each flattened and padded to the largest
 
-        layers = self.net.recurrent
-        state = torch.zeros(2, len(layers.cell.states), layers.num_layers, layers.hidden_size)
+        def forward(tokens: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+            parts = zip(state.permute(1, 2, 0, 3).unbind(), shapes, strict=True)
+            initial = tuple(part[..., : math.prod(shape)].unflatten(2, shape) for part, shape in parts)
+            logits, final = self.net(tokens.T, initial)
+            flat = [part.flatten(2) for part in tree_leaves(final)]
+            padded = [pad(part, (0, width - part.shape[2])) for part in flat]
+            return logits.transpose(0, 1), torch.stack(padded).permute(2, 0, 1, 3)
+
+        state = torch.zeros(2, len(shapes), self.net.recurrent.num_layers, width)
         inputs = {"tokens": torch.randint(len(self.vocabulary), (2, 7)), "state": state}
         metadata = {"vocabulary": self.vocabulary}
         return ExportSpec(self.net, inputs, ["logits", "next_state"], metadata, ["tokens"], forward)

@@ -28,20 +28,22 @@ def trained(experiment, out):
     [
         ("lstm_text --model.net.hidden_size 8", MEMORY, "Half-life of c"),
         ("lstm_digits --model.net.cell cec", {"gates", "half_life", "gradient_by_lag"}, "median over 8"),
+        ("forecast --model.tune never --data.horizon 3", MEMORY, "backtested.net.recurrent: LSTM"),
         ("cnn_digits --model.net.widths [4]", {"kernels", "feature_maps", "patches"}, "sees 3 by 3 pixels"),
     ],
 )
 def test_inspect_leaves_figures_events_and_a_summary(tmp_path, capsys, experiment, figures, finding):
     run = trained(experiment, tmp_path)
     before, metrics = set(tmp_path.glob("figures/*")), (tmp_path / "metrics.json").read_text()
+    curves = EventAccumulator(run).Reload().Tags()["scalars"]
     assert main(["inspect", run]) == 0
     printed = capsys.readouterr().out
     assert finding in printed and all(f"  {name}.png\n    " in printed for name in figures)
     assert {path.stem for path in set(tmp_path.glob("figures/*")) - before} == figures
     tags = EventAccumulator(run).Reload().Tags()
-    assert figures <= set(tags["images"]) and "val/loss" in tags["scalars"]
+    assert figures <= set(tags["images"]) and curves and tags["scalars"] == curves
     assert (tmp_path / "metrics.json").read_text() == metrics
-    if figures == MEMORY:
+    if "hidden_size 8" in experiment:
         assert pd.read_csv(tmp_path / "units.csv")["unit"].tolist() == list(range(8))
 
 

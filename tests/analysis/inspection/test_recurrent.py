@@ -6,7 +6,7 @@ import torch
 from lstmlab import Recurrent
 from lstmlab.analysis.inspection.capture import Sequences
 from lstmlab.analysis.inspection.recurrent import gradient_by_lag, measure_memory, memory_figures, relate
-from lstmlab.cells import CELLS, RNN
+from lstmlab.cells import CELLS, RNN, Zoneout
 from lstmlab.tasks.base import SequenceInfo
 
 KEPT = torch.tensor([0.5, 0.95, 0.05])
@@ -26,6 +26,13 @@ def test_a_fixed_gate_gives_its_half_life_and_saturation_whatever_the_padding(ce
     (memory,) = measure(layer)
     torch.testing.assert_close(memory.half_lives, HALF_LIVES, rtol=1e-4, atol=0)
     assert memory.saturation[gate].tolist() == [[0, 0, 1], [0, 1, 0]][::sign]
+
+
+def test_what_zoneout_keeps_adds_to_the_half_life():
+    layer = Recurrent(Zoneout(cell=0.5), 2, 3, backend="reference").eval()
+    layer.layers[0].W_f.data.zero_()
+    layer.layers[0].b_f.data.fill_(-30)  # the gate keeps nothing
+    torch.testing.assert_close(measure(layer)[0].half_lives, torch.ones(3).double())
 
 
 def test_without_gates_the_half_life_comes_from_each_units_own_weight():

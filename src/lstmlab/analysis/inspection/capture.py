@@ -1,5 +1,6 @@
 """Records what the layers of any model receive, while the model scores its own held-out data."""
 
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -66,7 +67,8 @@ def _sequences_of(module: Any, calls: list[_Call], lengths: Any) -> Sequences:
 
 def _cut(layer: Recurrent, x: Tensor, state: RecurrentState | None, lengths: Any) -> Sequences:
     lengths = torch.full((x.shape[1],), len(x)) if lengths is None else torch.as_tensor(lengths).clamp(max=len(x))
-    affordable = _MOST_STATE_VALUES // (len(x) * layer.hidden_size * len(layer.layers))
+    largest = max(layer.hidden_size, *map(math.prod, layer.state_shapes.values()))
+    affordable = _MOST_STATE_VALUES // (len(x) * largest * len(layer.layers))
     rows = lengths.nonzero()[: min(max(affordable, 1), _MOST_SEQUENCES), 0]
     state = tree_map_only(Tensor, lambda part: part[:, rows], state)
     return Sequences(layer, x[: int(lengths[rows].max()), rows], state, lengths[rows])
@@ -134,6 +136,9 @@ def capture(model: LightningModule, data: LightningDataModule | None) -> Capture
             elif has_kernels(module):
                 hooks.enter_context(module.register_forward_pre_hook(note_images))
         _score(model, data, batches=1 if calls else 1.0)
+        if calls and not any(calls.values()) and isinstance(model, Task):  # it may leave the scoring to its report
+            with _unlogged():
+                _trainer(batches=1).predict(model, datamodule=data, return_predictions=False)
     for name, module in model.named_modules():
         if calls.get(module):
             has_info = isinstance(model, Task) and data is not None and is_overridden("test_dataloader", data)
@@ -150,13 +155,16 @@ def _unlogged() -> Iterator[None]:
         yield
 
 
+def _trainer(batches: float) -> Trainer:
+    options: dict[str, Any] = dict.fromkeys(["logger", "enable_progress_bar", "enable_checkpointing"], False)
+    options |= {f"limit_{stage}_batches": batches for stage in ("val", "test", "predict")}
+    return Trainer(accelerator="cpu", inference_mode=False, **options)
+
+
 @_unlogged()
 def _score(model: LightningModule, data: LightningDataModule | None, batches: float) -> None:
     """Runs the model on test data, or failing that on validation data, or on a training batch."""
-    quiet: dict[str, Any] = dict.fromkeys(["logger", "enable_progress_bar", "enable_checkpointing"], False)
-    trainer = Trainer(
-        accelerator="cpu", limit_test_batches=batches, limit_val_batches=batches, inference_mode=False, **quiet
-    )
+    trainer = _trainer(batches)
     for run, stage, step in ((trainer.test, "test", "test_step"), (trainer.validate, "val", "validation_step")):
         if is_overridden(step, model) and any(is_overridden(f"{stage}_dataloader", part) for part in (model, data)):
             run(model, datamodule=data, verbose=False)

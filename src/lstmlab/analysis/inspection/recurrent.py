@@ -13,7 +13,7 @@ from torch import Tensor
 
 from lstmlab.analysis.inspection.capture import Sequences
 from lstmlab.cells.contract import Values
-from lstmlab.cells.lstm import SLSTM
+from lstmlab.cells.lstm import SLSTM, Zoneout
 from lstmlab.figures import BASELINE, MODEL, house_style, make_logarithmic, new_figure
 from lstmlab.nn.recurrent import Recurrent, RecurrentState
 from lstmlab.tasks.base import SequenceInfo
@@ -62,7 +62,8 @@ def measure_memory(batch: Sequences) -> list[Memory]:
     values = layer.inspect(batch.x, batch.state, batch.lengths)  # each [layers, steps, batch, units]
     valid = torch.arange(len(batch.x))[:, None] < batch.lengths
     state = "c" if "c" in cell.states else cell.states[0]
-    others = [name for name in values if name not in (state, cell.states[0])]
+    by_unit = [name for name in values if values[name].shape == values[state].shape]  # no matrix, no projection
+    others = [name for name in by_unit if name not in (state, cell.states[0])]
     gates = [name for name in others if values[name].min() >= 0 and values[name].max() <= 1]
     candidate = next((name for name in others if name not in (*gates, *cell.states)), None)
     kept = _kept_by_gate(batch, values)
@@ -82,7 +83,7 @@ def measure_memory(batch: Sequences) -> list[Memory]:
             Memory(
                 f"layer {depth + 1}" + (" backward" if backward else ""),
                 state,
-                {name: own[name][:, longest] for name in (*gates, state, cell.states[0])},
+                {name: own[name][:, longest] for name in (*gates, state, cell.states[0]) if name in by_unit},
                 torch.where(share < 1, math.log(0.5) / share.double().log(), math.inf),
                 {g: torch.stack([own[g][valid] < _SHUT, own[g][valid] > _OPEN]).float().mean(1) for g in gates},
                 (_unit_length(own[state][valid]).T @ _unit_length(batch.x[valid])).abs().nan_to_num(),
@@ -117,6 +118,8 @@ def _kept_by_gate(batch: Sequences, values: Values) -> Tensor | None:
     cell = batch.layer.cell
     if isinstance(cell, SLSTM):  # its gates act on c and n alike, and what it remembers is c / n
         return 1 - values["i"] / values["n"]
+    if isinstance(cell, Zoneout):  # a share of the state passes by the forget gate
+        return cell.cell + (1 - cell.cell) * values["f"]
     gate, sign = next(iter(getattr(cell, "memory", {"f": +1}).items()))
     if gate not in values:
         return None
@@ -151,9 +154,10 @@ def gradient_by_lag(
     output = output if layer.batch_first else output.transpose(0, 1)
     batch, steps, _ = output.shape
     last = torch.full((batch,), steps - 1) if lengths is None else lengths.cpu() - 1
-    error = torch.randn(batch, layer.hidden_size, generator=torch.Generator().manual_seed(0))
+    width = layer.output_size // layer.directions
+    error = torch.randn(batch, width, generator=torch.Generator().manual_seed(0))
     error = (error / error.norm(dim=1, keepdim=True)).to(output)
-    (gradient,) = torch.autograd.grad(output[torch.arange(batch), last, : layer.hidden_size], x, error)
+    (gradient,) = torch.autograd.grad(output[torch.arange(batch), last, :width], x, error)
     sizes = gradient.cpu().double().norm(dim=2)  # the squares of a vanished gradient would underflow in float32
     sizes = sizes if layer.batch_first else sizes.T
     step = last[:, None] - torch.arange(steps)
