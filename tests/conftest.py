@@ -1,5 +1,7 @@
+import gc
 import os
 import shlex
+from multiprocessing import forkserver
 from types import SimpleNamespace
 
 import pytest
@@ -8,6 +10,26 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 if "cuda" not in os.environ.get("LSTMLAB_TEST_DEVICES", ""):  # the tests expect a CPU's results; see `make gpu-check`
     os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+
+# What a run imports as it goes. Without it, each of some hundred forked processes would import these for itself.
+PRELOADED = ["jsonargparse", "sklearn.datasets", "sklearn.metrics", "torch._dynamo", "torchmetrics.functional"]
+PRELOADED += ["lstmlab.figures", "matplotlib.backends.backend_agg", "lstmlab.nn.compiler.cpu.kernels", "pytest"]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _cheap_garbage_collection():
+    """Searching all of torch's objects again and again would take a tenth of the time."""
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _imports_paid_once():
+    """A process has one fork server, which studies and `processes.start` share, whichever comes first."""
+    preload = forkserver.set_forkserver_preload
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(forkserver, "set_forkserver_preload", lambda names: preload([*names, *PRELOADED]))
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)

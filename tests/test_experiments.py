@@ -31,13 +31,30 @@ WRITERS = {
     "lstm_classify": lambda path: _csv(samples.labelled_sequences(), path),
     "lstm_jsb": lambda path: write_chorales(path.with_suffix(".mat")),
 }
+SMALLER = {
+    "forecast": "--data.batch_size 4 --data.horizon 7",
+    "forecast_pretrain": "--data.batch_size 4 --data.held_out 1",
+    "lstm_adding": "--data.lag 20",
+    "lstm_agreement": "--data.samples 64 --data.held_out 64",
+    "lstm_copy": "--data.lag 20",
+    "lstm_order": "--data.lag 20",
+    "lstm_seq2seq": "--data.samples 200 --data.held_out 50",
+    "lstm_stock": "--data.window 10",
+}
+
+
+def data_for(name, folder):
+    return f"--data.path {WRITERS[name](folder / 'data')}" if name in WRITERS else ""
+
+
+def small(name, folder):
+    return f"{data_for(name, folder)} {SMALLER.get(name, '')}"
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("name", EXPERIMENTS)
 def test_it_runs_with_the_smoke_config(name, command, tmp_path):
-    data = f"--data.path {WRITERS[name](tmp_path / 'data')}" if name in WRITERS else ""
-    printed = command(f"train {name} --config smoke {data}")
+    printed = command(f"train {name} --config smoke {data_for(name, tmp_path)}")
     run = tmp_path / "runs" / name / "version_0"
     assert str(run.relative_to(tmp_path)) in printed.out.splitlines()[-1] and "epoch 1 " in printed.out
     assert printed.err == ""
@@ -48,9 +65,9 @@ def test_it_runs_with_the_smoke_config(name, command, tmp_path):
 
 @pytest.mark.parametrize("name", EXPERIMENTS)
 def test_two_processes_take_the_gradient_that_one_does(name, command, tmp_path):
-    data = f"--data.path {WRITERS[name](tmp_path / 'data')}" if name in WRITERS else ""
     plain = "--data.augmentation null" if "data.augmentation" in str(flatten(compose(name))) else ""
-    line = f"train {name} --config smoke {data} {plain} --trainer.precision 32-true --trainer.limit_test_batches 0"
+    line = f"train {name} --config smoke {small(name, tmp_path)} {plain}"
+    line += " --trainer.precision 32-true --trainer.limit_test_batches 0"
     saving = "--trainer.callbacks '[{{class_path: probes.FirstGradient, init_args: {{file: {}}}}}]'".format
     command(f"{line} {saving('one')}")
     assert two_nodes(f"{line} {saving('two')}") == [0, 0]
@@ -60,9 +77,11 @@ def test_two_processes_take_the_gradient_that_one_does(name, command, tmp_path):
 
 @pytest.mark.parametrize("name", EXPERIMENTS)
 def test_it_runs_on_a_device_as_strict_as_cuda(name, command, tmp_path):
-    data = f"--data.path {WRITERS[name](tmp_path / 'data')}" if name in WRITERS else ""
     one_batch = " ".join(f"--trainer.limit_{part}_batches 1" for part in ("train", "val", "test"))
-    assert confined(f"train {name} --config smoke {data} {one_batch} --out run", on_second_device) == (0, "")
+    assert confined(f"train {name} --config smoke {small(name, tmp_path)} {one_batch} --out run", on_second_device) == (
+        0,
+        "",
+    )
     assert all(math.isfinite(value) for key, value in metrics("run").items() if key.startswith("test/"))
 
 

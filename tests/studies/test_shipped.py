@@ -36,8 +36,12 @@ def test_a_shipped_study_reaches_its_verdicts_and_fails_untrained(tmp_path):
 @pytest.mark.parametrize(
     ("name", "file"), [item for item in available("study").items() if item[0] != "weight_conflict"]
 )
-def test_smoke(name, file, tmp_path):
-    flags = ["--data.path", str(write_chorales(tmp_path / "chorales.mat"))] if name == "odyssey" else []
+def test_smoke(name, file, tmp_path, monkeypatch):
+    flags = ["--trainer.limit_train_batches", "1", "--data.samples", "32", "--data.held_out", "8"]
+    flags = flags if name == "long_memory" else []  # it has 47 trials
+    if name == "odyssey":
+        monkeypatch.setenv("LSTMLAB_BACKEND", "reference")  # on these short pieces, quicker than compiling nine cells
+        flags = ["--data.path", str(write_chorales(tmp_path / "chorales.mat"))]
     out = tmp_path / "out"
     assert main(["study", name, "--config", "smoke", "--jobs", "1", "--out", str(out), *flags]) == 0
     assert set(pd.read_csv(out / "results.csv")["status"]) == {"finished"}

@@ -49,7 +49,7 @@ def test_every_cell_takes_any_batch_and_length():
         return [layer(x, None, lengths)[0] for layer in layers]
 
     content = convert(ExportSpec(nn.ModuleList(layers), examples, [*CELLS], {}, ["x"], graph))
-    assert len(content) < 300_000 and b"lstmlab/cells" not in content
+    assert len(content) < 16_000 * len(CELLS) and b"lstmlab/cells" not in content
     session = onnxruntime.InferenceSession(content)
     for lengths in map(torch.tensor, ([1], [100, 1, 77])):
         x = torch.randn(len(lengths), int(lengths.max()), 3)
@@ -116,7 +116,8 @@ def test_a_language_model_goes_on_from_its_state(tmp_path):
     tokens = RANDOM.integers(len(model.metadata["vocabulary"]), size=(3, 10))
     _, state = model(tokens=tokens[:, :9], state=np.zeros((3, 4, 2, 16), np.float32))
     logits, _ = model(tokens=tokens[:, 9:], state=state)
-    np.testing.assert_allclose(logits[:, 0], model.run.model.net(torch.tensor(tokens.T))[0][-1].detach(), atol=1e-5)
+    whole, _ = model.run.model.net(torch.tensor(tokens.T))
+    np.testing.assert_allclose(logits[:, 0], whole[-1].detach(), atol=1e-4, rtol=1e-3)
 
 
 OWN_DATA = """

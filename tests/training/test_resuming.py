@@ -2,6 +2,7 @@ import random
 import shutil
 import signal
 import time
+from functools import partial
 from pathlib import Path
 
 import processes
@@ -128,8 +129,9 @@ def test_scores_on_other_data_are_not_compared(command):
     assert checkpoint("run", "best")["epoch"] == 9
 
 
-def test_ctrl_c_says_how_to_go_on_and_leaves_the_caller_running(command):
-    handler = signal.getsignal(signal.SIGINT)
+def test_ctrl_c_says_how_to_go_on_and_leaves_the_caller_running(command, request):
+    handler = signal.default_int_handler  # a shell's background job starts with the signal ignored
+    request.addfinalizer(partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, handler)))
     message = command(f"{CNN} {signal_at(7, 'SIGINT')} --out 'my run'", status=130).err
     assert "lstmlab resume 'my run'" in message and signal.getsignal(signal.SIGINT) is handler
 
