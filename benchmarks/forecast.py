@@ -1,117 +1,117 @@
-"""Accuracy and whole-process time of `lstmlab.forecast` on six public series, beside other libraries.
+"""Accuracy and CPU time of `lstmlab.forecast` on a suite of tasks, beside Chronos-2 (pip install chronos-forecasting).
 
-    python benchmarks/forecast.py DATA_FOLDER [--only NAME ...] [--peer-python PYTHON [--peers lstm nhits ets]]
+    OMP_NUM_THREADS=1 python benchmarks/forecast.py SUITE [--tasks NAME ...] [--methods default chronos2 ...]
 
-Each method is fitted once on the first 80% of rows, with its defaults and the horizon. Without a refit it then
-forecasts from 40 evenly spaced origins in the rest, each from the rows before it. Gaps are filled forward first.
-The peers' errors in SUITE were recorded with neuralforecast 3.3.0 and statsforecast 2.1.1; --peer-python, an
-interpreter that has those, measures them again and times them.
+The folder holds tasks.csv, with the columns task, kind, horizon, season, test_rows, origins and known, and a long table
+TASK.csv.gz of id, time, y and the known inputs for each. A method is fitted once on the rows before each series' last
+`test_rows`, and then forecasts from `origins` evenly spaced points among those with no refit. MASE scores the median
+and MSIS the 90% interval, both over the mean change across `season`, which no method is told. sMAPE scores the mean.
 """
 
 import argparse
-import json
-import subprocess
-import sys
 import tempfile
 import time
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-SUITE = {  # column, horizon, season (only ETS is told it), the peers' MAE
-    "airline-passengers": ("Passengers", 12, 12, {"lstm": 26.84, "nhits": 21.02, "ets": 36.22}),
-    "daily-min-temperatures": ("Temp", 30, 365, {"lstm": 2.894, "nhits": 2.721, "ets": 2.441}),
-    "taxi_new_york_passengers": ("#Passengers", 48, 336, {"lstm": 3007, "nhits": 1984, "ets": 2467}),
-    "ETTh1": ("OT", 24, 24, {"lstm": 1.61, "nhits": 1.456, "ets": 1.422}),
-    "co2": ("co2", 52, 52, {"lstm": 0.6016, "nhits": 0.9128, "ets": 0.5555}),
-    "ILINet": ("% WEIGHTED ILI", 13, 52, {"lstm": 0.7494, "nhits": 0.8542, "ets": 0.879}),
+import lstmlab
+import lstmlab.forecasting.task
+import lstmlab.training.training  # so that no task's time includes the imports
+
+COLUMNS = ["lower", "median", "upper", "forecast"]
+
+
+def ours(tables, task, **overrides):
+    """[series * horizon, COLUMNS] from each table, of which the first is also the one to fit on."""
+    with tempfile.TemporaryDirectory() as scratch:
+        options = {"id": "id", "time": "time", "known": task.known.split(), "overrides": overrides}
+        run = lstmlab.forecast(tables[0], "y", task.horizon, out=Path(scratch, "run"), **options)
+        return [run.predict(table).sort_values(["id", "time"])[COLUMNS].to_numpy() for table in tables]
+
+
+@cache
+def pipeline():
+    from chronos import Chronos2Pipeline
+
+    return Chronos2Pipeline.from_pretrained("amazon/chronos-2", device_map="cpu")
+
+
+def chronos2(tables, task):
+    def entry(rows):
+        past, future = (rows[: -task.horizon], rows[-task.horizon :]) if task.known else (rows, rows)
+        inputs = [{name: part[name].to_numpy(float) for name in task.known.split()} for part in (past, future)]
+        return {"target": past["y"].to_numpy(), "past_covariates": inputs[0], "future_covariates": inputs[1]}
+
+    answers = []
+    for table in tables:
+        entries = [entry(rows) for _, rows in table.groupby("id")]
+        levels = [0.05, 0.5, 0.95, 0.5]  # it gives no mean
+        found, _ = pipeline().predict_quantiles(entries, task.horizon, levels, batch_size=64, context_length=2048)
+        answers.append(np.concatenate([series[0] for series in found]))
+    return answers
+
+
+METHODS = {
+    "default": ours,
+    "pretrained": partial(ours, **{"model.tune": "never", "model.blend": False}),
+    "blended": partial(ours, **{"model.tune": "never"}),
+    "tuned": partial(ours, **{"model.blend": False}),
+    "chronos2": chronos2,
 }
 
 
-def ours(series, cut, origins, truth, season):
-    import lstmlab
+def score(method, task, table):
+    from_end = table.groupby("id").cumcount(ascending=False)
+    hidden = np.unique(np.linspace(task.horizon, task.test_rows, task.origins).astype(int))[::-1]
+    coming = task.horizon if task.known else 0
+    tables = [table.assign(y=table["y"].mask(from_end < rows))[from_end >= rows - coming] for rows in hidden]
+    start = time.process_time()
+    lower, median, upper, mean = np.concatenate(METHODS[method](tables, task)).T.astype(float)
+    seconds = time.process_time() - start
 
-    frame, scores = series.to_frame(), {}
-    run = lstmlab.forecast(frame.iloc[:cut], series.name, truth.shape[1])
-    for name in ("mae", "linear"):
-        answers = np.array([run.predict(frame.iloc[:origin])[["forecast", "lower", "upper"]] for origin in origins])
-        forecast, lower, upper = answers.transpose(2, 0, 1)
-        scores[name] = np.abs(forecast - truth).mean()
-        scores.setdefault("coverage", ((lower <= truth) & (truth <= upper)).mean())
-        run.model.delivered.trust.zero_()  # leaves the linear path alone
-    return scores
-
-
-def neural(name):
-    def peer(series, cut, origins, truth, season):
-        from neuralforecast import NeuralForecast, models
-
-        horizon = truth.shape[1]
-        frame = pd.DataFrame({"unique_id": 0, "ds": range(len(series)), "y": series.to_numpy()})
-        model = NeuralForecast([getattr(models, name)(h=horizon, input_size=3 * horizon)], freq=1)
-        model.fit(frame.iloc[:cut])
-        return {"mae": np.abs([model.predict(frame.iloc[:origin])[name] for origin in origins] - truth).mean()}
-
-    return peer
-
-
-def ets(series, cut, origins, truth, season):
-    from statsforecast.models import MSTL, AutoETS
-
-    values = series.to_numpy(float)
-    model = (AutoETS if season <= 24 else MSTL)(season_length=season).fit(values[:cut])
-    return {
-        "mae": np.abs([model.forward(values[:origin], truth.shape[1])["mean"] for origin in origins] - truth).mean()
+    fitted = table[from_end >= hidden[0]]
+    changes = fitted.groupby("id")["y"].diff(task.season).abs().groupby(fitted["id"]).mean()
+    truth = pd.concat([table[(from_end < rows) & (from_end >= rows - task.horizon)] for rows in hidden])
+    y, scale = truth["y"].to_numpy(), changes.where(changes > 0)[truth["id"]].to_numpy()
+    outside = np.maximum(lower - y, 0) + np.maximum(y - upper, 0)
+    each = {
+        "mase": np.abs(median - y) / scale,
+        "msis": (upper - lower + 20 * outside) / scale,
+        "coverage": outside == 0,
+        "smape": 200 * np.abs(mean - y) / (np.abs(mean) + np.abs(y) + 1e-30),
     }
-
-
-METHODS = {"ours": ours, "lstm": neural("LSTM"), "nhits": neural("NHITS"), "ets": ets}
-
-
-def score(method, folder, name):
-    column, horizon, season, _ = SUITE[name]
-    table = pd.read_csv(folder / f"{name}.csv")
-    series = table[column].set_axis(pd.to_datetime(table.iloc[:, 0].astype(str))).ffill()
-    cut = int(0.8 * len(series))
-    origins = np.unique(np.linspace(cut, len(series) - horizon, 40).astype(int))
-    return METHODS[method](series, cut, origins, series.to_numpy()[origins[:, None] + np.arange(horizon)], season)
-
-
-def in_a_process(python, method, folder, name):
-    command = [python, Path(__file__).resolve(), folder.resolve(), "--only", name, "--worker", method]
-    with tempfile.TemporaryDirectory() as scratch:
-        start = time.perf_counter()
-        done = subprocess.run(command, cwd=scratch, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(done.stderr[-3000:])
-    return json.loads(done.stdout.splitlines()[-1]) | {"seconds": time.perf_counter() - start}
+    return {name: values[np.isfinite(y * scale)].mean() for name, values in each.items()} | {"seconds": seconds}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--only", nargs="+", choices=SUITE, default=list(SUITE))
-    parser.add_argument("--peer-python")
-    parser.add_argument("--peers", nargs="+", choices=["lstm", "nhits", "ets"], default=["lstm"])
-    parser.add_argument("--worker", choices=METHODS, help=argparse.SUPPRESS)
+    parser.add_argument("suite", type=Path)
+    parser.add_argument("--tasks", nargs="+")
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=["default", "chronos2"])
     args = parser.parse_args()
-    if args.worker:
-        print("\n" + json.dumps(score(args.worker, args.folder, args.only[0]), default=float))
-        return
-    rows = {}
-    for name in args.only:
-        row = rows[name] = in_a_process(sys.executable, "ours", args.folder, name)
-        errors = {"linear": row.pop("linear")} | SUITE[name][3]
-        for peer in args.peers if args.peer_python else []:
-            result = in_a_process(args.peer_python, peer, args.folder, name)
-            errors[peer] = result["mae"]
-            row |= {f"{peer} seconds": result["seconds"], f"speed / {peer}": result["seconds"] / row["seconds"]}
-        row |= {f"mae / {peer}": row["mae"] / error for peer, error in errors.items()}
-    table = pd.DataFrame(rows).T
-    table.loc["mean"] = np.exp(np.log(table.filter(like="/")).mean())  # of ratios, geometric
-    table.loc["mean", "coverage"] = table["coverage"].mean()
-    print(table.to_string(float_format="{:.4g}".format, na_rep=""))
+    if "chronos2" in args.methods:
+        pipeline()
+    rows = []
+    print("task,kind,method,mase,msis,coverage,smape,seconds")
+    for task in pd.read_csv(args.suite / "tasks.csv", keep_default_na=False).itertuples():
+        if task.task in (args.tasks or [task.task]):
+            table = pd.read_csv(args.suite / f"{task.task}.csv.gz", parse_dates=["time"])
+            for method in args.methods:
+                scores = score(method, task, table)
+                rows.append({"task": task.task, "kind": task.kind, "method": method} | scores)
+                print(task.task, task.kind, method, *(f"{value:.5g}" for value in scores.values()), sep=",", flush=True)
+
+    results = pd.DataFrame(rows).set_index(["method", "kind", "task"])
+    logs = np.log(results[["mase", "msis"]] / results.loc[args.methods[-1], ["mase", "msis"]])
+    summary = np.exp(logs["mase"].groupby(["method", "kind"]).mean().unstack().join(logs.groupby("method").mean()))
+    by_method = results.groupby("method")
+    summary["worst task"] = np.exp(logs["mase"].groupby("method").max())
+    summary[["coverage", "least coverage"]] = by_method["coverage"].agg(["mean", "min"])
+    summary["seconds"] = by_method["seconds"].sum()
+    print(f"\nGeometric means of ratios to {args.methods[-1]}:\n{summary.round(3).to_string()}")
 
 
 if __name__ == "__main__":

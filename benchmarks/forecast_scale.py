@@ -1,9 +1,13 @@
-"""Time and peak memory of `lstmlab forecast`, and time of `predict`, on made-up files of a target and seven inputs.
+"""Time and peak memory of the whole `lstmlab forecast` command on made-up files, from one short series to many.
 
-python benchmarks/forecast_scale.py [ROWS ...]
+    python benchmarks/forecast_scale.py [SERIESxROWS ...] [--peer-python PYTHON]
+
+With an interpreter that has chronos-forecasting, a script that forecasts the first file with Chronos-2 is timed too.
 """
 
+import argparse
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -11,56 +15,57 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
-import pyarrow.csv
-
-INPUTS = [*"abcdefg"]
-
-
-def write(path, rows):
-    random, steps = np.random.default_rng(0), np.arange(rows)
-    frame = pd.DataFrame(random.normal(0, 1, (rows, len(INPUTS))), columns=INPUTS)
-    frame["y"] = 100 + 10 * np.sin(2 * np.pi * steps / 96) + 3 * np.roll(frame["a"], 12) + random.normal(0, 1, rows)
-    frame = frame.round(3).assign(time=pd.date_range("1970-01-01", periods=rows, freq="15min", unit="s"))
-    pyarrow.csv.write_csv(pyarrow.Table.from_pandas(frame), path)
+PEER = """
+import sys, pandas as pd
+from chronos import Chronos2Pipeline
+table = pd.read_csv(sys.argv[1], parse_dates=["time"])
+pipeline = Chronos2Pipeline.from_pretrained("amazon/chronos-2", device_map="cpu")
+pipeline.predict_df(table, id_column="id", timestamp_column="time", target="y", prediction_length=12).to_csv(sys.argv[2])
+"""
 
 
-def predict_ms(file, run):
-    import lstmlab
+def write(path, series, rows):
+    import numpy as np
+    import pandas as pd
+    import pyarrow.csv
 
-    model, frame, times = lstmlab.load(run), lstmlab.read_table(file), []
-    for _ in range(20):
-        start = time.perf_counter()
-        model.predict(frame)
-        times.append(time.perf_counter() - start)
-    return 1000 * np.median(times)
+    random, step = np.random.default_rng(0), "MS" if rows < 1000 else "15min"
+    season = 1 + 0.2 * np.sin(2 * np.pi * np.arange(rows) / (12 if rows < 1000 else 96))
+    y = random.lognormal(4, 1, (series, 1)) * season * random.lognormal(0, 0.05, (series, rows))
+    times = pd.date_range("1970-01-01", periods=rows, freq=step, unit="s")
+    columns = {"id": np.arange(series).repeat(rows), "time": np.tile(times, series), "y": y.ravel().round(2)}
+    pyarrow.csv.write_csv(pyarrow.table(columns), path)
 
 
-def elsewhere(function, *arguments):
-    """A child's peak memory starts from its parent's, so this process stays small."""
-    with ProcessPoolExecutor(1) as pool:
-        return pool.submit(function, *arguments).result()
+def timed(*command):
+    """Seconds, and the peak memory in GB."""
+    start = time.perf_counter()
+    child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        sys.exit(f"This failed: {command}")
+    return time.perf_counter() - start, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
 
 
 def main():
-    for rows in map(int, sys.argv[1:] or [20_000, 200_000, 2_000_000]):
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("shapes", nargs="*", default=["1x144", "1x2000000", "10000x100", "100000x100"])
+    parser.add_argument("--peer-python")
+    args = parser.parse_args()
+    for shape in args.shapes:
         with tempfile.TemporaryDirectory() as scratch:
-            file, run = Path(scratch, "table.csv"), Path(scratch, "run")
-            elsewhere(write, file, rows)
-            options = ["--target", "y", "--inputs", *INPUTS, "--horizon", "24", "--out", run]
-            start = time.perf_counter()
-            child = subprocess.Popen(
-                [sys.executable, "-m", "lstmlab", "forecast", file, *options], stdout=subprocess.DEVNULL
-            )
-            _, status, usage = os.wait4(child.pid, 0)
-            if status:
-                sys.exit("lstmlab forecast failed.")
-            seconds, peak = time.perf_counter() - start, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
-            answer = elsewhere(predict_ms, file, run)
-            print(
-                f"{rows:>9,} rows  {seconds:5.1f} s  {peak:.2f} GB  predict from all rows {answer:.1f} ms", flush=True
-            )
+            file, with_peer = Path(scratch, "table.csv"), args.peer_python and shape == args.shapes[0]
+            with ProcessPoolExecutor(1) as pool:  # a child's peak memory starts from its parent's, so this stays small
+                pool.submit(write, file, *map(int, shape.split("x"))).result()
+            ours = [sys.executable, "-m", "lstmlab", "forecast", file, "--target", "y", "--id", "id", "--horizon", "12"]
+            found = {}
+            for turn in range(5 if with_peer else 1):
+                found.setdefault("lstmlab", []).append(timed(*ours, "--out", Path(scratch, f"run{turn}")))
+                if with_peer:
+                    found.setdefault("Chronos-2", []).append(timed(args.peer_python, "-c", PEER, file, f"{file}.out"))
+            for name, turns in found.items():
+                seconds, peak = map(statistics.median, zip(*turns, strict=True))
+                print(f"{shape:>12}  {name:10} {seconds:6.1f} s  {peak:.2f} GB", flush=True)
 
 
 if __name__ == "__main__":

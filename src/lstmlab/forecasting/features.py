@@ -65,7 +65,7 @@ def profiles(series: Masked, seasons: Sequence[float], rows: Tensor, ahead: Tens
 
     def single(period: float, count: int) -> Masked:
         """Each of the last cycles on its own; it repeats itself where the horizon is longer than its lag."""
-        lags = torch.arange(1.0, count + 1, device="cpu")[:, None]
+        lags = torch.arange(1, count + 1, device="cpu").float()[:, None]
         return Masked(*lagged(series, period, lags * (ahead / (lags * period)).ceil()).unbind(-2))
 
     def averaged(source: Masked, width: int, period: float, count: int, *rates: float) -> Masked:
