@@ -20,7 +20,8 @@ import sys, pandas as pd
 from chronos import Chronos2Pipeline
 table = pd.read_csv(sys.argv[1], parse_dates=["time"])
 pipeline = Chronos2Pipeline.from_pretrained("amazon/chronos-2", device_map="cpu")
-pipeline.predict_df(table, id_column="id", timestamp_column="time", target="y", prediction_length=12).to_csv(sys.argv[2])
+found = pipeline.predict_df(table, id_column="id", timestamp_column="time", target="y", prediction_length=12)
+found.to_csv(sys.argv[2])
 """
 
 

@@ -129,3 +129,18 @@ def test_every_series_is_backtested_and_only_current_ones_are_forecast(fit, week
     assert set(read(run, "scores")["id"]) == {"open", "late", "ended", "unreported"}
     account = (run.path / "account.txt").read_text()
     assert "ended before the others, so no forecast: 1 (ended)" in account and "no forecast: 1 (blank)" in account
+
+
+def test_new_items_do_not_cost_the_old_ones_their_backtest(fit, weekly):
+    run = fit(pd.concat({"old": weekly, "a": weekly[-9:], "b": weekly[-1:]}, names=["shop"]).reset_index(), id="shop")
+    assert set(read(run, "scores")["id"]) == {"old", "a"}
+    assert set(read(run, "forecast")["id"]) == {"old", "a", "b"}
+
+
+def test_a_target_that_has_ended_and_an_item_that_never_sold_add_nothing(fit, weekly):
+    shops = {"a": weekly.assign(z=weekly["y"]), "b": weekly.assign(y=0.0, z=weekly["y"][:100])}
+    run = fit(pd.concat(shops, names=["shop"]).reset_index(), ["y", "z"], id="shop")
+    totals = read(run, "totals").set_index(["id", "target"]).sort_index()
+    assert ("b", "z") not in totals.index and (totals.loc[("b", "y")] == 0).all()
+    np.testing.assert_allclose(totals.loc["", "forecast"], totals.loc["a", "forecast"])
+    assert "no recent values, so no forecast: 1 (z b)" in (run.path / "account.txt").read_text()

@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 import lstmlab
+from lstmlab.forecasting.calendars import holiday_terms
+from lstmlab.tables import Calendar
 
 RANDOM = np.random.default_rng
 
@@ -26,7 +28,8 @@ def test_columns_are_used_only_when_named(fit, daily):
     assert plain.metrics["test/mae"] > 1
     assert helped.metrics["test/mae"] < 0.3
     frame.iloc[-3:, 2] = ["half price", "none", "never seen"]
-    np.testing.assert_allclose(helped.predict(frame)["forecast"][:2], 10 + lead[597:599] + [4, 0], atol=0.6)
+    with pytest.warns(UserWarning, match="a value that it has never had"):
+        np.testing.assert_allclose(helped.predict(frame)["forecast"][:2], 10 + lead[597:599] + [4, 0], atol=0.6)
     with pytest.raises(lstmlab.UserError, match="'offer' is to be known ahead, but has a value in 1 of the 3 rows"):
         helped.predict(frame.iloc[:-2])
     assert len(helped.predict(frame.iloc[:-2], horizon=1)) == 1
@@ -122,3 +125,20 @@ def test_a_capacity_is_never_passed_and_a_refund_does_not_lift_the_floor(fit, da
 def test_a_floor_and_a_cap_bound_every_column(fit, weekly):
     answer = saved(fit(weekly, horizon=7, floor=46, cap=53, quantiles=[0.001, 0.999])).iloc[:, 2:]
     assert (answer.min().min(), answer.max().max()) == (46, 53)
+
+
+def test_a_negative_floor_lets_a_balance_cross_zero(fit, daily):
+    balance = daily(1000 - 9.7 * np.arange(100) + RANDOM(0).normal(size=100))
+    assert saved(fit(balance, horizon=20, floor=-5000))["forecast"].iloc[-1] == pytest.approx(-154, abs=50)
+
+
+def test_an_input_that_never_varied_is_said_to_be_left_out(fit, weekly):
+    frame = weekly.assign(y=hidden(weekly["y"].to_numpy(), 6), price=np.where(np.arange(300) < 294, 10.0, 20))
+    with pytest.warns(UserWarning, match="it has always been 10"):
+        assert saved(fit(frame, known="price"))["forecast"].between(38, 62).all()
+
+
+def test_a_holiday_falls_in_its_own_month_whichever_day_names_it():
+    days = np.arange(np.datetime64("2024-01-01"), np.datetime64("2025-01-01")).astype(int)
+    terms = {terms.name: terms.values[:, 0] for terms in holiday_terms(days, Calendar("month", 1, [31]), "DE")}
+    assert set(pd.to_datetime(days[terms["Good Friday"]], unit="D").month) == {3}

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lstmlab.forecasting.history import History, joined
-from lstmlab.forecasting.model import Model, Parts, blended
+from lstmlab.forecasting.model import Components, Model, blended
 from lstmlab.forecasting.network import MEDIAN, QUANTILES, deviation, pinball
 from lstmlab.forecasting.panel import Panel, Split, stratified
 from lstmlab.forecasting.regression import Choice, Regression
+from lstmlab.forecasting.windows import Windower, joined
 
 _LEAST_GAIN = 0.005  # of the validation loss, however many forecasts show it
 _RIDGE_WINDOWS = 6000  # enough for its few hundred weights
@@ -26,18 +26,18 @@ _PRIOR_CORRELATION = 0.1  # between two series' errors, before any has been seen
 class HeldOut(NamedTuple):
     """Forecasts of rows that the model had not been fitted on, and what happened, both without the effects."""
 
-    parts: Parts
+    parts: Components
     ridge: Tensor  # [origins, targets, horizon]
     truth: Tensor  # [origins, targets, horizon], NaN where not scored
     weight: Tensor  # [origins, targets]: one over each series' usual error
 
     @classmethod
-    def of(cls, history: History, origins: np.ndarray, margin: int, parts: Parts | None = None) -> "HeldOut":
-        parts = parts or joined(history.parts(origins))
-        truth = torch.from_numpy(history.panel.truth(origins, margin))
-        truth = history.model.effects.remove(truth.transpose(1, 2), parts.effect, parts.units).transpose(1, 2)
+    def of(cls, windower: Windower, origins: np.ndarray, margin: int, parts: Components | None = None) -> "HeldOut":
+        parts = parts or joined(windower.parts(origins))
+        truth = torch.from_numpy(windower.panel.truth(origins, margin))
+        truth = windower.model.effects.remove(truth.transpose(1, 2), parts.effect, parts.units).transpose(1, 2)
         return cls(
-            parts, history.model.ridge(parts.recent), truth, _weights(parts, truth, history.panel.series[origins])
+            parts, windower.model.ridge(parts.recent), truth, _weights(parts, truth, windower.panel.series[origins])
         )
 
     def thinned(self) -> "HeldOut":
@@ -49,7 +49,7 @@ def _taken(batch: Any, places: np.ndarray) -> Any:
     return batch[places] if isinstance(batch, Tensor) else type(batch)(*(_taken(part, places) for part in batch))
 
 
-def _weights(parts: Parts, truth: Tensor, series: np.ndarray) -> Tensor:
+def _weights(parts: Components, truth: Tensor, series: np.ndarray) -> Tensor:
     """Every series counts alike, whatever its size, and one with a huge error no more than a few others."""
     quantiles = parts.network.quantiles
     sizes = deviation(quantiles).mean(-1) + (truth - quantiles[..., MEDIAN]).abs().nanmean(-1).nan_to_num() / 3
@@ -59,7 +59,7 @@ def _weights(parts: Parts, truth: Tensor, series: np.ndarray) -> Tensor:
     return torch.where(sizes > 0, 1 / sizes, 0)
 
 
-def losses(model: Model, panel: Panel, origins: np.ndarray, margin: int, parts: Parts) -> Tensor:
+def losses(model: Model, panel: Panel, origins: np.ndarray, margin: int, parts: Components) -> Tensor:
     """[origins, targets]: the network's quantile loss in the user's units, summed over the horizon."""
     restore = model.effects.restore
     effect, units = (part.to(model.width.device) for part in (parts.effect, parts.units))
@@ -79,7 +79,7 @@ def relative(loss: Tensor, reference: Tensor, series: np.ndarray) -> Tensor:
 
 def choose_effects(
     regression: Regression, model: Model, origins: np.ndarray, split: Split
-) -> tuple[list[Choice], Parts | None]:
+) -> tuple[list[Choice], Components | None]:
     """Fits the effects. Returns what each target has, and the validation forecasts with that.
 
     The shared effects stay unless another choice is clearly better, since the validation rows may hold none of the
@@ -91,15 +91,15 @@ def choose_effects(
     if not len(origins):
         regression.fit(choices[:1] * targets)
         return choices[:1] * targets, None
-    tried: list[Parts] = []
+    tried: list[Components] = []
     scores, states = [], []
     for choice in choices:
         regression.fit([choice] * targets)
         states.append(deepcopy(model.effects.state_dict()))
-        history = History(model, panel)
+        windower = Windower(model, panel)
         if choice == choices[0]:
-            has_shared = history.effect.any()
-        tried.append(tried[0] if choice == Choice() and not has_shared else joined(history.parts(origins)))
+            has_shared = windower.effect.any()
+        tried.append(tried[0] if choice == Choice() and not has_shared else joined(windower.parts(origins)))
         scores.append(losses(model, panel, origins, split.backtest, tried[-1]))
     ratios = torch.stack([relative(loss, scores[0], panel.series[origins]) for loss in scores])
     ratios[0] -= least_gain(split.independent(panel, origins))
@@ -109,7 +109,7 @@ def choose_effects(
         model.effects.load_state_dict(states[best[0]])
         return chosen, tried[best[0]]
     regression.fit(chosen)
-    return chosen, joined(History(model, panel).parts(origins))
+    return chosen, joined(Windower(model, panel).parts(origins))
 
 
 def least_gain(independent: int) -> float:
@@ -117,27 +117,29 @@ def least_gain(independent: int) -> float:
     return _LEAST_GAIN + 0.3 / max(independent, 1)
 
 
-def _ridge_solutions(history: History, margin: int) -> Tensor:
+def _ridge_solutions(windower: Windower, margin: int) -> Tensor:
     """The ridge regression's weights at each penalty, from the rows before each series' last `margin`."""
-    panel, ridge = history.panel, history.model.ridge
+    panel, ridge = windower.panel, windower.model.ridge
     ages = np.arange(len(panel.series)) - panel.starts[panel.series]
     origins = np.flatnonzero((panel.rows_left(margin) >= panel.horizon) & (ages >= ridge.own))
     most = _RIDGE_WINDOWS * 400 // max(400, ridge.weights.shape[0] * (ridge.weights.shape[1] + panel.horizon) // 4)
     rows, _ = panel.rows_around(origins[stratified(len(origins), most)], ridge.own, panel.horizon)
-    past, truth = torch.from_numpy(history.adjusted[rows]).to(ridge.weights.device).split([ridge.own, panel.horizon], 1)
+    past, truth = (
+        torch.from_numpy(windower.adjusted[rows]).to(ridge.weights.device).split([ridge.own, panel.horizon], 1)
+    )
     return ridge.solutions(past, truth[..., : len(ridge.weights)].transpose(1, 2))
 
 
-def fit_ridge(history: History, margin: int, penalties: Tensor | None) -> None:
+def fit_ridge(windower: Windower, margin: int, penalties: Tensor | None) -> None:
     """Fits the ridge regression at each target's place among the penalties, if it is to have a share."""
     if penalties is not None:
-        history.model.ridge.weights.copy_(_ridge_solutions(history, margin)[penalties, torch.arange(len(penalties))])
+        windower.model.ridge.weights.copy_(_ridge_solutions(windower, margin)[penalties, torch.arange(len(penalties))])
 
 
-def choose_ridge(history: History, margin: int, held_out: HeldOut) -> tuple[Tensor, HeldOut]:
+def choose_ridge(windower: Windower, margin: int, held_out: HeldOut) -> tuple[Tensor, HeldOut]:
     """Each target's place among the penalties at which the ridge regression errs least, and its forecasts with that."""
-    ridge, tried = history.model.ridge, []
-    for weights in _ridge_solutions(history, margin):
+    ridge, tried = windower.model.ridge, []
+    for weights in _ridge_solutions(windower, margin):
         ridge.weights.copy_(weights)
         tried.append(ridge(held_out.parts.recent))
     errors = (torch.stack(tried) - held_out.truth).abs() * held_out.weight[..., None]
@@ -149,7 +151,7 @@ def choose_ridge(history: History, margin: int, held_out: HeldOut) -> tuple[Tens
 def calibrate(model: Model, held_out: HeldOut, independent: int, blend: bool) -> None:
     """Sets the ridge regression's share, and then the width, to what has the least quantile loss at each step."""
     truth, weight, one = held_out.truth, held_out.weight[..., None], torch.ones(()).to(held_out.truth)
-    trust = independent / (independent + _PRIOR_FORECASTS)
+    evidence = independent / (independent + _PRIOR_FORECASTS)
 
     def best(choices: Tensor, tables: list[Tensor], distances: Tensor) -> Tensor:
         """From each choice's loss [origins, targets, horizon]. A step leans on the other steps where it has few."""
@@ -159,7 +161,7 @@ def calibrate(model: Model, held_out: HeldOut, independent: int, blend: bool) ->
         least = table.amin(0).clamp(min=1e-30)
         # The weaker the evidence, the more a choice must gain for each step that it takes from the prior.
         distance = distances.to(table).square()[:, None, None]
-        return choices.to(table)[(table / least + (1 - trust) * distance + _LEAST_GAIN * distance.sqrt()).argmin(0)]
+        return choices.to(table)[(table / least + (1 - evidence) * distance + _LEAST_GAIN * distance.sqrt()).argmin(0)]
 
     if blend:
         medians = (
@@ -187,7 +189,7 @@ def correlation(panel: Panel, origins: np.ndarray, scores: np.ndarray) -> np.nda
         total, squares, count = (np.bincount(cells, values.ravel()) for values in (z, z**2, seen))
         shared = count > 1
         products = ((total**2 - squares) / np.maximum(count - 1, 1))[shared].sum()
-        seen_forecasts = shared.sum() / panel.horizon  # one forecast's steps are far from independent
-        estimate = products / max(squares[shared].sum(), 1e-30)
-        found.append((seen_forecasts * estimate + _PRIOR_CORRELATION) / (seen_forecasts + 1))
+        evidence = shared.sum() / min(panel.horizon, 3)  # one forecast's steps are far from independent
+        estimate = max(products / max(squares[shared].sum(), 1e-30), 0.2 / count.max(initial=1))
+        found.append(np.exp((evidence * np.log(estimate) + np.log(_PRIOR_CORRELATION)) / (evidence + 1)))
     return np.clip(found, 0, 1)

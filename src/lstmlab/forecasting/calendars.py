@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from lstmlab.errors import UserError
 from lstmlab.forecasting.panel import Panel, stratified
@@ -131,17 +132,21 @@ def special_dates(days: np.ndarray, residuals: pd.Series) -> Iterator[Terms]:
         yield Terms(f"{date % 100} {pd.Timestamp(2000, date // 100, 1).month_name()}", (every == date)[:, None])
 
 
+def _months(days: ArrayLike) -> np.ndarray:
+    return np.asarray(days).astype("M8[D]").astype("M8[M]").astype(int)
+
+
 def _month_and_day(days: np.ndarray) -> np.ndarray:
     dates = pd.to_datetime(days, unit="D")
     return (100 * dates.month + dates.day).to_numpy()
 
 
-def holiday_terms(days: np.ndarray, step: float, country: str) -> list[Terms]:
+def holiday_terms(days: np.ndarray, calendar: Calendar, country: str) -> list[Terms]:
     """Each holiday and the rows around it, and what all holidays have in common. `days` are consecutive."""
     import holidays
 
-    if not step:
-        raise UserError("--holidays needs a table with dates.")
+    if not 0 < (step := row_days(calendar)) < YEAR / 5:
+        raise UserError("--holidays needs a table with dates, and rows no coarser than months.")
     code, _, region = country.upper().partition("-")
     first, last = pd.to_datetime(days[[0, -1]], unit="D").year
     try:
@@ -152,12 +157,16 @@ def holiday_terms(days: np.ndarray, step: float, country: str) -> list[Terms]:
     for date in found:
         for name in found.get_list(date):
             dates.setdefault(name, []).append(int(np.datetime64(date, "D").astype(int)))
-    # A row stands for the days from its own up to the next row's.
+    # A monthly row stands for its month, a fiscal one for the days up to its own, and any other for those from its own.
     width, around = (1, range(-3, 4)) if step <= 1 else (round(step), range(-1, 2))
+    if calendar.kind == "month" and calendar.step == len(calendar.slots) == 1:
+        days, dates, width = _months(days), {name: _months(when).tolist() for name, when in dates.items()}, 1
+    elif calendar.kind == "fiscal":
+        days = days - width + 1
     terms, shared = [], np.zeros((len(days), len(around)))
     for name, when in dates.items():
-        edges = (days[:, None] - width * np.arange(around.start - 1, around.stop))[..., None] > np.array(when)
-        inside = edges[:, :-1].sum(-1) > edges[:, 1:].sum(-1)  # [days, offsets]: the row is so many rows after it
+        before = np.searchsorted(np.sort(when), days[:, None] - width * np.arange(around.start - 1, around.stop))
+        inside = before[:, :-1] > before[:, 1:]  # [days, offsets]: the row is so many rows after it
         shared += inside
         terms += [Terms("" if offset else name, inside[:, [place]]) for place, offset in enumerate(around)]
     return terms + [Terms("", shared[:, [place]].clip(max=1)) for place in range(len(around))]

@@ -33,7 +33,7 @@ class ForecastTable(DataModule):
         holidays: A country's code, such as US or DE-BY.
         floor, cap: Limits that no forecast may pass.
         window, season: In rows; chosen from the data if not given. A season of 1 means none.
-        transform: Of the targets, before the network sees them. It needs none.
+        transform: Of the targets, before the network sees them. "auto" is "none".
         batch_size, steps: Windows in a step of fine-tuning, and steps in an epoch, which grow with the table.
     """
 
@@ -70,7 +70,7 @@ class ForecastTable(DataModule):
         self.held_out = split = Split.of(panel)
         self.layout = layout = self._layout(panel, split)
         if self.holidays:
-            holiday_terms(np.arange(2), layout.step, self.holidays)  # a mistyped country shows before a run is begun
+            holiday_terms(np.arange(2), table.calendar, self.holidays)  # a mistyped country shows before a run is begun
         self.validation_origins = split.validation_origins(
             panel, int(np.clip(_VALIDATION_STEPS // self.horizon, *_VALIDATION_ORIGINS))
         )
@@ -94,7 +94,7 @@ class ForecastTable(DataModule):
         window = self.window or int(np.clip(panel.lengths.max(), STEPS, min(context(seasons), MAX_WINDOW)))
         first, last = int(panel.seconds.min() // DAY), int(panel.seconds.max() // DAY)
         days = [first - int(_YEARS_BEFORE * YEAR), last - first + int((_YEARS_BEFORE + _YEARS_AFTER) * YEAR)]
-        rows = min(int(np.median(panel.lengths)) - sum(split), 3 * window)
+        rows = min(panel.usual_length - sum(split), 3 * window)
         zoned = getattr(panel.times, "tz", None) is not None
         return Layout(
             horizon=self.horizon,
@@ -120,6 +120,12 @@ class ForecastTable(DataModule):
             notes.append(f"Series with no target values, so no forecast: {_listed(blank)}")
         if ended := [panel.ids[place] for place in np.flatnonzero(~panel.current)]:
             notes.append(f"Series that ended before the others, so no forecast: {_listed(ended)}")
+        if len(silent := np.argwhere(~panel.reporting & panel.current[:, None])):
+            names = [f"{panel.table.targets[target]} {panel.ids[series]}".strip() for series, target in silent]
+            notes.append(f"Targets with no recent values, so no forecast: {_listed(names)}")
+        starts = panel.seconds[panel.ends[panel.current]]
+        if early := np.array(panel.ids)[panel.current][starts.max() - starts > self.layout.step * DAY].tolist():
+            notes.append(f"Series that are forecast for their own, earlier rows of known inputs: {_listed(early)}")
         if any(split):
             notes.append(
                 f"Held out: the last {split.backtest:,} rows to backtest, {split.validation:,} more to validate"

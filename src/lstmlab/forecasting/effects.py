@@ -15,7 +15,7 @@ KNOTS = 5  # where an input's effect may bend
 _CURVED = 8  # the first so many inputs get lags and interactions; any more would make the regression slow
 LOCAL = 6  # and the first so many get a slope of their own in each window
 _LOCAL_ROWS, _LOCAL_SPAN = 1000, 250  # the rows of that regression, and over how many their weight fades
-_PRIOR_ROWS = 20  # that a local slope of zero counts for
+_PRIOR_ROWS = 20  # that a local slope of zero counts for, where the inputs explain nothing
 _CLOSED = -2.5  # a row whose effect leaves under a twelfth says too little about the series' level
 
 
@@ -84,9 +84,11 @@ class Effects(nn.Module):
             return effect, torch.zeros_like(effect)
         inputs, beyond = self.inputs(rows)
         terms = torch.cat([group for group, _ in self.terms(inputs, rows.seconds)], 1)
-        guess = beyond @ self.slopes
-        guess = torch.where(self.multiplicative, squash(guess), guess)  # a factor must not run away
-        return effect + terms @ self.weights + guess, guess.abs()
+        extrapolated = beyond @ self.slopes
+        extrapolated = torch.where(
+            self.multiplicative, squash(extrapolated), extrapolated
+        )  # a factor must not run away
+        return effect + terms @ self.weights + extrapolated, extrapolated.abs()
 
     def day(self, seconds: Tensor) -> Tensor:
         return ((seconds.double() / DAY).floor().long() - self.first_day).clamp(0, len(self.by_day) - 1)
@@ -123,7 +125,7 @@ class Effects(nn.Module):
             yield _pairs(_waves(days / YEAR, 2), _waves(days, 6)), True
 
     def adapted(self, targets: Tensor, known: Tensor, effect: Tensor, units: Tensor, lag: int) -> tuple[Tensor, Tensor]:
-        """A correction to the effect [B, time + horizon, targets] from the window's own rows, and its guessed part.
+        """A correction to the effect [B, time + horizon, targets] from the window itself, and its extrapolated part.
 
         Each series has its own response to an input, and it changes. So the newest changes over `lag` rows are
         regressed on those of the inputs [B, time + horizon, LOCAL] and of the shared effect, with Huber's weights.
@@ -148,16 +150,17 @@ class Effects(nn.Module):
         fading = (torch.arange(first - length, 0, device=y.device) / _LOCAL_SPAN).exp().double() * ~y.isnan()
         residual = y = torch.where(y.isnan(), 0, y)
         rows = fading.sum(-1, True) + 1e-9
+        sizes = []
         for _ in range(3):
-            usual = ((residual.abs().sqrt() * fading).sum(-1, True) / rows).square() + 1e-9
+            sizes.append(usual := ((residual.abs().sqrt() * fading).sum(-1, True) / rows).square() + 1e-9)
             weighted = (x * (fading / residual.abs().maximum(usual))[..., None]).transpose(2, 3)
-            penalty = _PRIOR_ROWS * (weighted * x.transpose(2, 3)).sum(-1) / rows + 1e-9
+            penalty = _PRIOR_ROWS * usual / sizes[0] * (weighted * x.transpose(2, 3)).sum(-1) / rows + 1e-9
             slopes = _solve(weighted @ x + penalty[..., None] * torch.eye(x.shape[-1]).to(x), weighted @ y[..., None])
             residual = y - (x @ slopes)[..., 0]
         slopes = slopes * self.local[:, None, None]
         correction = ((terms - terms[:, :, length - 1, None]) @ slopes)[..., 0].transpose(1, 2)
-        guess = (inputs - inputs.clamp(0, 1)).abs()[:, length:] @ slopes[:, :, :-1, 0].abs().transpose(1, 2)
-        return correction.float(), guess.float()
+        extrapolated = (inputs - inputs.clamp(0, 1)).abs()[:, length:] @ slopes[:, :, :-1, 0].abs().transpose(1, 2)
+        return correction.float(), extrapolated.float()
 
     def remove(self, values: Tensor, effect: Tensor, units: Tensor) -> Tensor:
         """Values [..., targets] without the effect."""

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from lstmlab.forecasting.effects import Rows
-from lstmlab.forecasting.history import History, joined
-from lstmlab.forecasting.model import Model, Parts, at_levels
-from lstmlab.forecasting.network import deviation
-from lstmlab.forecasting.panel import Panel, stratified
+from lstmlab.forecasting.model import Components, Model
+from lstmlab.forecasting.network import QUANTILES, deviation, variance_of_sum
+from lstmlab.forecasting.panel import MAX_CATEGORIES, Categories, Panel, column_names, stratified
 from lstmlab.forecasting.regression import panel_rows
+from lstmlab.forecasting.windows import Windower, joined
 
 _MEAN_ROWS = 56  # that the `mean` baseline averages, or two seasons if those are longer
 _FAR = 0.25  # widths of an input's range: a coming value that lies further outside it earns a warning
@@ -28,14 +28,14 @@ class Forecasts(NamedTuple):
     deviation: Tensor
     loading: Tensor
     quantiles: Tensor  # [origins, targets, horizon, levels]: lower, upper, median, and then any others
-    floor: Tensor  # [origins, targets]
+    bounds: Tensor  # [origins, targets, 2]: the floor and the cap
 
     @classmethod
-    def of(cls, model: Model, batches: Iterable[Parts], levels: list[float]) -> "Forecasts":
-        def one(parts: Parts) -> "Forecasts":
-            found, (floor, cap) = model.combine(parts), (bound.transpose(1, 2) for bound in model.bounds(parts))
-            quantiles = at_levels(found.quantiles, levels).clamp(floor[..., None], cap[..., None])
-            return cls(found.mean, deviation(found.quantiles), found.loading, quantiles, floor[..., 0])
+    def of(cls, model: Model, batches: Iterable[Components], levels: list[float]) -> "Forecasts":
+        def one(parts: Components) -> "Forecasts":
+            found, bounds = model.combine(parts, levels), torch.cat(model.bounds(parts), 1).transpose(1, 2)
+            own, asked = found.quantiles.split([len(QUANTILES), len(levels)], -1)
+            return cls(found.mean, deviation(own), found.loading, asked.clone(), bounds)
 
         return joined(map(one, batches))
 
@@ -66,44 +66,46 @@ def forecast_frame(
     return pd.DataFrame(ids | columns | values)
 
 
-def totals_frame(panel: Panel, origins: np.ndarray, found: Forecasts, together: Tensor, level: float) -> pd.DataFrame:
-    """Each series over the horizon and, under a blank id, all of them."""
-    floors = found.floor[..., None].expand_as(found.mean)
-    each = _total(found.mean, found.deviation, found.quantiles[..., :2], found.loading.double(), floors, level)
-    ids, targets = _keys(panel, panel.series[origins], 1)
-    frames = [(ids | targets, each)]
+def coming_frame(panel: Panel, found: Forecasts, quantiles: Sequence[float], steps: int | None = None) -> pd.DataFrame:
+    """As forecast.csv, from the forecasts of the current series, for their first `steps` rows."""
+    wanted = panel.reporting[panel.current, :, None] & (np.arange(panel.horizon) < (steps or panel.horizon))
+    frame = forecast_frame(panel, panel.ends[panel.current], found, quantiles)
+    return frame if wanted.all() else frame[wanted.ravel()].reset_index(drop=True)
+
+
+def totals_frame(panel: Panel, found: Forecasts, together: Tensor, level: float) -> pd.DataFrame:
+    """Each current series over the horizon and, under a blank id, all of them."""
+    bounds = found.bounds[:, :, None].expand(-1, -1, panel.horizon, -1)
+    each = _Amounts(found.mean, found.deviation, found.quantiles[..., :2], bounds).total(found.loading.double(), level)
+    (ids, targets), reporting = _keys(panel, np.flatnonzero(panel.current), 1), panel.reporting[panel.current]
+    frame = pd.DataFrame(ids | targets | each.columns())[reporting.ravel()]
     if ids:
-        mean, spread, ends, floors = (part.transpose(0, 1) for part in each)
-        frames.append(
-            (
-                {"id": "", "target": panel.table.targets},
-                _total(mean, spread, ends, together.sqrt()[:, None], floors, level),
-            )
-        )
-    return pd.concat(
-        [
-            pd.DataFrame(
-                keys | {"forecast": mean.flatten(), "lower": ends[..., 0].flatten(), "upper": ends[..., 1].flatten()}
-            )
-            for keys, (mean, _, ends, _) in frames
-        ],
-        ignore_index=True,
-    )
+        for part in each:
+            part[torch.from_numpy(~reporting)] = 0
+        every = _Amounts(*(part.transpose(0, 1) for part in each)).total(together.sqrt()[:, None], level)
+        frame = pd.concat([frame, pd.DataFrame({"id": "", "target": panel.table.targets} | every.columns())])
+    return frame.reset_index(drop=True)
 
 
-def _total(
-    mean: Tensor, spread: Tensor, ends: Tensor, loading: Tensor, floor: Tensor, level: float
-) -> tuple[Tensor, ...]:
-    """Sums over the last dimension of `mean`: their mean, deviation, interval and floor.
+class _Amounts(NamedTuple):
+    """Uncertain amounts that can be summed."""
 
-    Errors that all move together keep their skew in a sum, and independent ones become normal.
-    """
-    shared = (spread * loading).sum(-1).square() + (spread.square() * (1 - loading.square())).sum(-1)
-    total, floor = mean.sum(-1, True), floor.sum(-1, True)
-    kept = (shared.sqrt() / spread.sum(-1).clamp(min=1e-300))[..., None]
-    normal = torch.tensor([-1.0, 1.0]) * NormalDist().inv_cdf((100 + level) / 200) * shared.sqrt()[..., None]
-    interval = total + kept**2 * (ends.sum(-2) - total) + (1 - kept) * normal
-    return total[..., 0], shared.sqrt(), interval.maximum(floor), floor[..., 0]
+    mean: Tensor
+    deviation: Tensor
+    interval: Tensor  # [..., 2], as are the bounds
+    bounds: Tensor
+
+    def total(self, loading: Tensor, level: float) -> "_Amounts":
+        """Over the last dimension of `mean`. Errors that move together keep their skew; independent ones lose it."""
+        spread, mean, bounds = variance_of_sum(self.deviation, loading).sqrt(), self.mean.sum(-1), self.bounds.sum(-2)
+        kept = (spread / self.deviation.sum(-1).clamp(min=1e-300))[..., None]
+        normal = torch.tensor([-1.0, 1.0]) * NormalDist().inv_cdf((100 + level) / 200) * spread[..., None]
+        interval = mean[..., None] + kept**2 * (self.interval.sum(-2) - mean[..., None]) + (1 - kept) * normal
+        return _Amounts(mean, spread, interval.clamp(bounds[..., :1], bounds[..., 1:]), bounds)
+
+    def columns(self) -> dict[str, np.ndarray]:
+        lower, upper = self.interval.reshape(-1, 2).T.numpy().copy()
+        return {"forecast": self.mean.flatten().numpy().copy(), "lower": lower, "upper": upper}
 
 
 def backtest_frame(
@@ -144,7 +146,7 @@ def _baselines(panel: Panel, origins: np.ndarray, seasons: list[float]) -> dict[
 
 def held_seasons(panel: Panel, seasons: list[float]) -> list[int]:
     """Those that a usual series has gone through before its last horizons."""
-    return [round(season) for season in seasons if season + panel.horizon < 0.85 * np.median(panel.lengths)]
+    return [round(season) for season in seasons if season + panel.horizon < 0.85 * panel.usual_length]
 
 
 def scales_frame(panel: Panel, margin: int, seasons: list[float]) -> pd.DataFrame:
@@ -169,12 +171,12 @@ def history_frame(panel: Panel) -> pd.DataFrame:
     return pd.DataFrame(ids | columns | {"actual": panel.past[rows, target]})
 
 
-def effects_frame(history: History, names: list[str]) -> pd.DataFrame:
+def effects_frame(windower: Windower, names: list[str]) -> pd.DataFrame:
     """How far each known input, from its low to its high values, and each named date moves a usual row."""
-    panel, effects, targets = history.panel, history.model.effects, history.panel.table.targets
+    panel, effects, targets = windower.panel, windower.model.effects, windower.panel.table.targets
     rows = np.flatnonzero(panel.rows_left(0) > 0)
     rows = rows[stratified(len(rows), 500)]
-    level = torch.from_numpy(history.adjusted[rows, : len(targets)]).nanmean(0).nan_to_num()
+    level = torch.from_numpy(windower.adjusted[rows, : len(targets)]).nanmean(0).nan_to_num()
     units = effects.units[:-1].mean(0)
     sample = panel_rows(panel, 0, len(panel.series))
     sample = Rows(sample.known[rows], sample.seconds[rows], torch.zeros(len(rows), dtype=torch.long))
@@ -193,20 +195,28 @@ def effects_frame(history: History, names: list[str]) -> pd.DataFrame:
     return pd.DataFrame(found, columns=["target", "name", "effect"])
 
 
-def far_inputs(history: History, names: list[str]) -> list[str]:
-    """Warns of each known input whose coming values lie far outside those of training, and returns the warnings."""
-    panel, effects = history.panel, history.model.effects
-    if not names:
+def unfamiliar_inputs(windower: Windower, categories: Categories) -> list[str]:
+    """Warns of each known input whose coming values are unlike those of training, and returns the warnings."""
+    panel, effects, notes = windower.panel, windower.model.effects, []
+    if not (names := column_names(panel.table.known, categories)):
         return []
     coming = panel.known[(panel.rows_left(0) <= 0) & panel.current[panel.series]]
     low, high = (torch.where(effects.logs, end.exp(), end).cpu().numpy() for end in (effects.low, effects.high))
-    outside, notes = np.nan_to_num(np.fmax(low - coming, coming - high) / (high - low)), []
-    for place in np.flatnonzero(outside.max(0) > _FAR):
-        notes.append(
-            f"{names[place]} is to reach {coming[outside[:, place].argmax(), place]:.6g}, far outside its past range "
-            f"of {low[place]:.6g} to {high[place]:.6g}. Its effect there is a guess, and the interval is wide."
-        )
-        warnings.warn(notes[-1], stacklevel=2)
+    constant = (effects.mean - effects.low).abs().cpu().numpy() < 1e-9  # its range is then only a placeholder
+    outside = np.nan_to_num(np.fmax(low - coming, coming - np.where(constant, low, high)) / (high - low))
+    for place in np.flatnonzero(outside.max(0) > np.where(constant, 1e-9, _FAR)):
+        plan, least = f"{names[place]} is to reach {coming[outside[:, place].argmax(), place]:.6g}", f"{low[place]:.6g}"
+        if constant[place]:
+            notes.append(f"{plan}, but it has always been {least}. The forecast leaves its effect out.")
+        else:
+            far = f"far outside its past range of {least} to {high[place]:.6g}"
+            notes.append(f"{plan}, {far}. Its effect there is a guess, and the interval is wide.")
+    for name in panel.table.known:
+        places = [names.index(column) for column in column_names([name], categories)]
+        if 0 < len(categories.get(name, ())) < MAX_CATEGORIES and (coming[:, places].sum(1) == 0).any():
+            notes.append(f"{name} is to take a value that it has never had. The forecast leaves its effect out.")
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
     return notes
 
 

@@ -1,6 +1,7 @@
 """The fitted forecaster: one module from a window of the user's rows to forecasts in the user's units."""
 
 from bisect import bisect
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Literal, NamedTuple
@@ -17,8 +18,11 @@ PENALTIES = (1e-5, 1e-3, 1e-2, 1e-1, 1.0)  # as shares of the features' mean var
 _MOST_LAGS, _MOST_OTHER = 400, 300  # features from the target's own past, and from all other columns together
 _OUTLIER = 20  # robust deviations within a window, beyond which a value is cut back
 Transform = Literal["auto", "none", "sqrt", "log"]
+_LARGEST_LOG_RISE = 3  # above the window's highest value; a tail that is undone from logarithms would swamp the mean
 _CAPACITY = 4  # separate times that a series must have reached its highest value, for that to be a limit
-_DOUBT = 0.6  # the standard deviation of an effect that rests on inputs beyond their range, as a share of it
+_EXTRAPOLATION_ERROR = (
+    0.6  # the standard deviation of an effect that rests on inputs beyond their range, as a share of it
+)
 
 
 def choose_lags(seasons: list[float], horizon: int, rows: int, columns: int) -> list[int]:
@@ -99,18 +103,18 @@ class Windows(NamedTuple):
     past: Tensor  # [B, time, targets + inputs], NaN where missing
     known: Tensor  # [B, time + horizon, LOCAL]
     effect: Tensor  # [B, time + horizon, targets]
-    guess: Tensor  # [B, horizon, targets]: the part of the effect that rests on inputs beyond their range
+    extrapolated: Tensor  # [B, horizon, targets]: the part of the effect that rests on inputs beyond their range
     seconds: Tensor  # [B, time + horizon]
     series: Tensor  # [B]
 
 
-class Parts(NamedTuple):
+class Components(NamedTuple):
     """The network's forecast [B, targets, horizon] of the series without its effects, and what the rest needs."""
 
     network: Distribution
     recent: Tensor  # [B, rows, targets + inputs]: what the ridge regression reads
     effect: Tensor  # [B, horizon, targets], as are the next
-    guess: Tensor
+    extrapolated: Tensor
     units: Tensor  # [B, 1, targets], as are the next
     floor: Tensor
     cap: Tensor
@@ -131,30 +135,31 @@ class Model(nn.Module):
         self.register_buffer("blend", torch.zeros(layout.targets, layout.horizon))
         self.register_buffer("width", torch.ones(layout.targets, layout.horizon))
 
-    def forward(self, past: Tensor, known: Tensor, seconds: Tensor, series: Tensor) -> Distribution:
+    def forward(
+        self, past: Tensor, known: Tensor, seconds: Tensor, series: Tensor, levels: Sequence[float] = ()
+    ) -> Distribution:
         """From whole windows: `known` [B, time + horizon, known], and the others as in `Windows`."""
         age = torch.arange(seconds.shape[1], device=seconds.device).expand_as(seconds)
         rows = Rows(known.flatten(0, 1), seconds.flatten(), age.flatten())
-        effect, guess = (part.view(seconds.shape[0], seconds.shape[1], -1) for part in self.effects(rows))
-        return self.combine(
-            self.parts(Windows(past, known[..., :LOCAL], effect, guess[:, past.shape[1] :], seconds, series))
-        )
+        effect, extrapolated = (part.view(seconds.shape[0], seconds.shape[1], -1) for part in self.effects(rows))
+        windows = Windows(past, known[..., :LOCAL], effect, extrapolated[:, past.shape[1] :], seconds, series)
+        return self.combine(self.parts(windows), levels)
 
-    def parts(self, windows: Windows) -> Parts:
+    def parts(self, windows: Windows) -> Components:
         length, layout = windows.past.shape[1], self.layout
         targets, inputs = windows.past.double().split([layout.targets, layout.inputs], -1)
         units = self.units(targets, windows.series)
-        effect, guess = windows.effect, windows.guess
+        effect, extrapolated = windows.effect, windows.extrapolated
         if layout.known:
             lag = round(layout.seasons[0]) if len(layout.seasons) > 1 and layout.seasons[0] <= layout.window / 4 else 1
             correction, more = self.effects.adapted(targets, windows.known, effect, units, lag)
-            effect, guess = effect + correction, guess + more
+            effect, extrapolated = effect + correction, extrapolated + more
         adjusted = self.effects.remove(targets, effect[:, :length], units)
-        return Parts(
+        return Components(
             self._network(adjusted, windows.seconds),
             torch.cat([adjusted, inputs], -1)[:, -self.ridge.own :].clone(),
             effect[:, length:].clone(),
-            guess,
+            extrapolated,
             units,
             *_bounds(targets),
             ~((targets - targets.round()).abs() > 0).any(1, True),
@@ -167,24 +172,25 @@ class Model(nn.Module):
         stored = self.effects.units[series].double()
         return torch.where(stored > 0, stored, 0.7 * own)[:, None]  # a change holds the noise of two rows
 
-    def combine(self, parts: Parts) -> Distribution:
-        """Forecasts [B, targets, horizon] in the user's units."""
+    def combine(self, parts: Components, levels: Sequence[float] = ()) -> Distribution:
+        """Forecasts [B, targets, horizon] in the user's units. Quantiles at `levels` follow the network's own."""
         quantiles, mean = blended(parts.network, self.ridge(parts.recent), self.blend, self.width)
         scores = torch.tensor(NORMAL_SCORES, device=mean.device)[:, None, None, None]
-        effect = parts.effect + _DOUBT * scores * parts.guess
+        effect = parts.effect + _EXTRAPOLATION_ERROR * scores * parts.extrapolated
         quantiles = self.effects.restore(quantiles.permute(3, 0, 2, 1), effect, parts.units)
-        # Every quantile moves by the same rule, so they cannot cross, unless a factor meets a negative value.
-        quantiles, mean = (
-            quantiles.sort(0).values,
-            self.effects.restore(mean.transpose(1, 2), parts.effect, parts.units),
-        )
-        floor, cap = self.bounds(parts)
-        bounded = quantiles.maximum(floor).minimum(cap)
-        mean = (mean + expectation((bounded - quantiles).permute(1, 2, 3, 0))).maximum(floor).minimum(cap)
-        bounded = torch.where(parts.whole, bounded.round(), bounded).maximum(floor).minimum(cap)
-        return Distribution(bounded.permute(1, 3, 2, 0), mean.transpose(1, 2), parts.network.loading)
+        quantiles = quantiles.permute(1, 2, 3, 0).sort(-1).values  # a factor on negative values can make them cross
+        mean = self.effects.restore(mean.transpose(1, 2), parts.effect, parts.units)
 
-    def bounds(self, parts: Parts) -> tuple[Tensor, Tensor]:
+        floor, cap = (bound[..., None] for bound in self.bounds(parts))
+        mean = mean + expectation(quantiles.maximum(floor).minimum(cap) - quantiles)
+        quantiles = torch.cat([quantiles, *(_at_level(quantiles, level) for level in levels)], -1)
+        quantiles = torch.where(parts.whole[..., None], quantiles.round(), quantiles).maximum(floor).minimum(cap)
+        # Only an item that very seldom sells has a mean above its highest quantile.
+        lowest, highest = quantiles[..., 0], quantiles[..., len(NORMAL_SCORES) - 1]
+        mean = mean.maximum(lowest).minimum(torch.where(highest == 0, cap[..., 0], highest))
+        return Distribution(quantiles.transpose(1, 2), mean.transpose(1, 2), parts.network.loading)
+
+    def bounds(self, parts: Components) -> tuple[Tensor, Tensor]:
         """The floor and the cap [B, 1, targets]: the user's, or else those that the series shows."""
         floor = parts.floor if self.layout.floor is None else torch.full_like(parts.floor, self.layout.floor)
         cap = parts.cap if self.layout.cap is None else torch.full_like(parts.cap, self.layout.cap)
@@ -205,14 +211,18 @@ class Model(nn.Module):
             source = (places + length - 1 - shift)[:, :length, None].clamp(0, length - 1)
             adjusted = adjusted.gather(1, source.expand_as(adjusted))
         origin, ahead = torch.tensor([length - 1], device="cpu"), torch.arange(layout.horizon + spare, device="cpu") + 1
-        found = self.net(self.transformed(adjusted).transpose(1, 2).flatten(0, 1), layout.seasons, origin, ahead[None])
+        values, signed = self.transformed(adjusted).transpose(1, 2), (layout.floor or 0) < 0
+        found = self.net(values.flatten(0, 1), layout.seasons, origin, ahead[None], signed)
         quantiles, mean, loading = (part.view(batch, targets, *part.shape[2:]) for part in found)
         if spare:
             steps = (places + shift - 1)[:, None, length:].clamp(min=0).expand(-1, targets, -1)
             quantiles = quantiles.gather(2, steps[..., None].expand(-1, -1, -1, quantiles.shape[-1]))
             mean, loading = mean.gather(2, steps), loading.gather(2, steps)
         if layout.transform in ("sqrt", "log"):
-            size = quantiles.abs()
+            largest = torch.where(values.isnan(), 0, values.abs()).amax(-1)[..., None, None]
+            size = (
+                quantiles.abs().minimum(largest + _LARGEST_LOG_RISE) if layout.transform == "log" else quantiles.abs()
+            )
             quantiles = quantiles.sign() * (size.square() if layout.transform == "sqrt" else size.exp() - 1)
             mean = expectation(quantiles)
         return Distribution(quantiles, mean, loading)
@@ -238,15 +248,14 @@ def _bounds(targets: Tensor) -> tuple[Tensor, Tensor]:
     second = torch.where(targets < highest, targets, -torch.inf).amax(1, True)
     top, under = (((targets[:, 1:] == value) & (targets[:, :-1] < value)).sum(1, True) for value in (highest, second))
     piled_up = (top >= _CAPACITY) & (top > 2 * under)  # counts tie at their highest value too, but more often under it
+    piled_up = piled_up | ((highest == 0) & positive)  # nothing but zeros gives no unit to forecast in
     infinity = torch.full_like(highest, torch.inf)
     return torch.where(positive, 0, -infinity), torch.where(piled_up, highest, infinity)
 
 
-def at_levels(quantiles: Tensor, levels: list[float]) -> Tensor:
-    """[..., levels]: other quantiles, on straight lines between the network's own against their normal scores."""
-    columns = []
-    for score in map(NormalDist().inv_cdf, levels):
-        left = min(max(bisect(NORMAL_SCORES, score) - 1, 0), len(NORMAL_SCORES) - 2)
-        share = (score - NORMAL_SCORES[left]) / (NORMAL_SCORES[left + 1] - NORMAL_SCORES[left])
-        columns.append(quantiles[..., left] + share * (quantiles[..., left + 1] - quantiles[..., left]))
-    return torch.stack(columns, -1)
+def _at_level(quantiles: Tensor, level: float) -> Tensor:
+    """[..., 1]: another quantile, on a straight line between the network's own against their normal scores."""
+    score = NormalDist().inv_cdf(level)
+    left = min(max(bisect(NORMAL_SCORES, score) - 1, 0), len(NORMAL_SCORES) - 2)
+    share = (score - NORMAL_SCORES[left]) / (NORMAL_SCORES[left + 1] - NORMAL_SCORES[left])
+    return quantiles[..., left, None] + share * (quantiles[..., left + 1, None] - quantiles[..., left, None])

@@ -101,10 +101,13 @@ class Forecaster(nn.Module):
             weights = self.state_dict() | (kept if all(w.shape == shapes[name] for name, w in kept.items()) else {})
         self.load_state_dict(weights)
 
-    def forward(self, window: Tensor, seasons: Sequence[float], origins: Tensor, ahead: Tensor) -> Distribution:
-        """Forecasts [batch, origins, ahead] from windows [batch, time]; the arguments are those of `describe`."""
+    def forward(
+        self, window: Tensor, seasons: Sequence[float], origins: Tensor, ahead: Tensor, signed: bool = False
+    ) -> Distribution:
+        """Forecasts [batch, origins, ahead]. `signed` lets a positive series cross zero; `describe` has the rest."""
         with torch.autocast(window.device.type, enabled=False):
             found = describe(window, seasons, origins, ahead)
+        found = found._replace(positive=torch.zeros_like(found.positive)) if signed else found
         forecast = self._forecast(found, origins - window.shape[1], ahead.to(found.noise), both(seasons)[0])
         centre, unit = found.centre[:, None, None], found.unit[:, None, None]
         floor = torch.where(found.positive, 0, -torch.inf)[..., None]

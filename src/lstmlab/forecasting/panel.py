@@ -15,6 +15,7 @@ LEAST_ROWS = 3  # that a series must have before a forecast of it is made or sco
 MAX_HORIZON, MAX_TARGETS, MAX_COLUMNS, MAX_OUTPUTS, MAX_ROWS = 1000, 32, 64, 5000, 20_000_000
 MAX_CATEGORIES = 16  # of a text column; the commonest get a column of 0 and 1 each
 _LONGEST_SILENCE = 90  # blank rows at its end, after which a series has ended: the network has little left to read
+_LARGEST_VALUE = 1e30  # effects are stored in float32
 HELD_OUT = 0.15  # of a series' rows, for the backtest and again for validation
 BACKTESTS = 120  # forecasts, unless there are more series: enough to judge a method within a few percent
 
@@ -102,6 +103,8 @@ class Panel:
 
         self.past = _numbers(frame, table.targets + table.inputs, categories)[inside]
         self.past[rows > last[self.series]] = np.nan
+        if np.abs(self.past).max(initial=0, where=~np.isnan(self.past)) > _LARGEST_VALUE:
+            raise UserError(f"The table holds values beyond {_LARGEST_VALUE:g}. Rescale them, or pass --missing.")
         known = _numbers(frame, table.known, categories)
         self._require_known(frame, last + late, final)
         self.known = _filled(known, beginnings)[inside]
@@ -109,6 +112,19 @@ class Panel:
     @cached_property
     def lengths(self) -> np.ndarray:
         return self.ends - self.starts
+
+    @cached_property
+    def usual_length(self) -> int:
+        """That of the series in which the median row lies, so that a few new items do not decide for the long ones."""
+        lengths = np.sort(self.lengths)
+        return int(lengths[np.searchsorted(lengths.cumsum(), lengths.sum() / 2)])
+
+    @cached_property
+    def reporting(self) -> np.ndarray:
+        """[series, targets]: whether a target has had a value lately. One that has not gets no forecast."""
+        rows = np.where(np.isnan(self.past[:, : len(self.table.targets)]), -1, np.arange(len(self.past))[:, None])
+        earliest = np.maximum(self.starts, self.ends - _LONGEST_SILENCE)
+        return np.maximum.reduceat(rows, self.starts) >= earliest[:, None]
 
     def rows_around(self, origins: np.ndarray, before: int, after: int) -> tuple[np.ndarray, np.ndarray]:
         """[origins, before + after] row numbers, kept within each series, and whether each lies before its start."""
@@ -177,7 +193,7 @@ class Split(NamedTuple):
     @classmethod
     def of(cls, panel: Panel) -> "Split":
         """A backtest spans a horizon or more, and leaves at least as many rows before it."""
-        rows, horizon = int(np.median(panel.lengths)), panel.horizon
+        rows, horizon = panel.usual_length, panel.horizon
         share = max(horizon, int(HELD_OUT * rows))
         backtest = min(share, horizon * -(-BACKTESTS // len(panel.ids)))
         backtest *= rows >= backtest + max(backtest, LEAST_ROWS)

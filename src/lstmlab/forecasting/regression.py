@@ -37,8 +37,8 @@ def each_row(effects: Effects, panel: Panel) -> tuple[Tensor, Tensor]:
         rows = panel_rows(panel, start - lead, min(start + CHUNK, len(panel.series)))
         found = effects(Rows(*(part.to(effects.weights.device) for part in rows)))
         parts.append([part[lead:].cpu() for part in found])
-    effect, guess = map(torch.cat, zip(*parts, strict=True))
-    return effect, guess
+    effect, extrapolated = map(torch.cat, zip(*parts, strict=True))
+    return effect, extrapolated
 
 
 class _Blocks:
@@ -46,7 +46,7 @@ class _Blocks:
 
     def __init__(self, panel: Panel, rows: np.ndarray, seasons: list[float]) -> None:
         series = panel.series[rows].astype(np.int64)
-        back, length = panel.ends[series] - rows, np.median(panel.lengths)
+        back, length = panel.ends[series] - rows, panel.usual_length
         short = round(seasons[0]) if len(seasons) > 1 else 1
         span = int(np.clip(_LEVEL_ROWS * short, 2, max(length // 4, 4)))
         keys = [series * len(panel.series) + back // span]
@@ -110,7 +110,7 @@ class Regression:
         self.effects, self.panel, self.seasons = effects, panel, seasons
         left = panel.rows_left(margin)
         self.usable = left > 0
-        count = max(FITTED_ROWS // int(np.median(panel.lengths)), 1)
+        count = max(FITTED_ROWS // panel.usual_length, 1)
         sampled = np.isin(panel.series, stratified(len(panel.ids), max(count, 10)))
         self.sample = sampled & self.usable & (left <= FITTED_ROWS // min(len(panel.ids), 10))
         self.days = np.arange(len(effects.by_day)) + effects.first_day
@@ -118,7 +118,7 @@ class Regression:
         self.dated = (
             0 < effects.step < YEAR / 5 and len(seconds) > 0 and int(np.ptp(seconds)) >= LEAST_YEARS * YEAR * DAY
         )
-        self.holidays = holiday_terms(self.days, effects.step, holidays) if holidays else []
+        self.holidays = holiday_terms(self.days, panel.table.calendar, holidays) if holidays else []
         self.smooth = list(fourier_terms(self.days, effects.step)) if self.dated else []
         _set_ranges(effects, panel.known[self.usable], many=len(panel.ids) > 1)
         self.inputs, _ = effects.inputs(panel_rows(panel, 0, len(panel.series)))

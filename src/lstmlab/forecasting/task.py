@@ -13,13 +13,13 @@ from torch.optim.lr_scheduler import CosineAnnealingWarmRestarts
 from lstmlab.errors import UserError
 from lstmlab.forecasting import adaptation, frames
 from lstmlab.forecasting.adaptation import HeldOut
-from lstmlab.forecasting.history import History, joined
-from lstmlab.forecasting.model import Layout, Model, Parts, at_levels
+from lstmlab.forecasting.model import Components, Layout, Model
 from lstmlab.forecasting.network import Forecaster
 from lstmlab.forecasting.panel import Categories, Panel, column_names
 from lstmlab.forecasting.pretraining import Examples, Learning
 from lstmlab.forecasting.regression import Regression
 from lstmlab.forecasting.results import Results, Scores
+from lstmlab.forecasting.windows import Windower, joined
 from lstmlab.tables import SeriesTable
 from lstmlab.tasks.base import ExportSpec, Report
 from lstmlab.tasks.optimization import Optimization
@@ -64,8 +64,8 @@ class Forecasting(Learning):
         optimization: Optimization | None = None,
     ) -> None:
         super().__init__(net, optimization)
-        if not 0 < level < 100:
-            raise UserError(f"--level takes a percentage between 0 and 100, such as 90; got {level:g}.")
+        if not 1 <= level < 100:
+            raise UserError(f"--level takes a percentage from 1 to under 100, such as 90; got {level:g}.")
         if not all(0 < quantile < 1 for quantile in quantiles or ()):
             raise UserError(f"--quantiles takes shares between 0 and 1, such as 0.1 0.9; got {quantiles}.")
         self.tune, self.blend, self.level, self.quantiles = tune, blend, level, sorted(set(quantiles or ()))
@@ -74,7 +74,7 @@ class Forecasting(Learning):
         self.backtested, self.delivered = (deepcopy(self.trial).requires_grad_(False) for _ in range(2))
         # `reference` is the pretrained network's validation loss, and `best` the lowest ratio to it so far.
         self.progress: dict[str, Any] = {"reference": None, "best": None, "stalled": False, "finished": False}
-        self._kept: dict[str, Parts] = {}  # forecasts that a later step would otherwise make again
+        self._kept: dict[str, Components] = {}  # forecasts that a later step would otherwise make again
 
     def get_extra_state(self) -> Any:
         return dict(self.progress)
@@ -94,7 +94,7 @@ class Forecasting(Learning):
         self._tunes = self.trainer.max_epochs != 0 and (self._always or (self.tune == "auto" and enough))
         if self.progress["reference"] is None:
             self._start()
-        self._histories = {model: History(model, data.panel) for model in (self.trial, self.delivered)}
+        self._windowers = {model: Windower(model, data.panel) for model in (self.trial, self.delivered)}
         self._last_epoch = False
         data.draw = self._draw
 
@@ -140,7 +140,7 @@ class Forecasting(Learning):
     def _draw(self, seed: list[int]) -> Examples:
         model, margin = (self.delivered, 0) if self._last_epoch else (self.trial, sum(self.data.held_out))
         return (
-            self._histories[model]
+            self._windowers[model]
             .examples(margin, self.data.batch_size, np.random.default_rng(seed))
             .share(self.trainer)
         )
@@ -156,7 +156,7 @@ class Forecasting(Learning):
             return
         ratio, parts, panel = 1.0, None, self.data.panel
         if len(batch):
-            parts = joined(self._histories[self.trial].parts(batch))
+            parts = joined(self._windowers[self.trial].parts(batch))
             loss = adaptation.losses(self.trial, panel, batch, self.data.held_out.backtest, parts)
             ratio = float(adaptation.relative(loss, self.progress["reference"].cpu(), panel.series[batch]).mean())
             ratio = self.trainer.strategy.broadcast(ratio)
@@ -175,7 +175,7 @@ class Forecasting(Learning):
 
     def predict_step(self, batch: np.ndarray, batch_idx: int = 0, dataloader_idx: int = 0) -> Any:
         """The backtested model's forecasts from a batch of the datamodule's origins."""
-        return self.backtested.combine(joined(History(self.backtested, self.data.panel).parts(batch)))
+        return self.backtested.combine(joined(Windower(self.backtested, self.data.panel).parts(batch)))
 
     def _log_scores(self, split: str) -> None:
         if self.trainer.state.fn == "validate":
@@ -188,20 +188,20 @@ class Forecasting(Learning):
         self.net.load_state_dict(self.backtested.net.state_dict())
         penalties = None
         if len(origins := data.validation_origins):
-            history = History(self.trial, panel)
-            held_out.append(HeldOut.of(history, origins, split.backtest, self._kept.get("validation")))
+            windower = Windower(self.trial, panel)
+            held_out.append(HeldOut.of(windower, origins, split.backtest, self._kept.get("validation")))
             if self.blend:
-                penalties, held_out[0] = adaptation.choose_ridge(history, sum(split), held_out[0])
+                penalties, held_out[0] = adaptation.choose_ridge(windower, sum(split), held_out[0])
             adaptation.calibrate(self.backtested, held_out[0], split.independent(panel, origins), self.blend)
         if len(data.backtest_origins):
-            history = History(self.backtested, panel)
-            adaptation.fit_ridge(history, split.backtest, penalties)
-            self._kept["backtest"] = parts = joined(history.parts(data.backtest_origins))
-            held_out.append(HeldOut.of(history, data.backtest_origins, 0, parts).thinned())
+            windower = Windower(self.backtested, panel)
+            adaptation.fit_ridge(windower, split.backtest, penalties)
+            self._kept["backtest"] = parts = joined(windower.parts(data.backtest_origins))
+            held_out.append(HeldOut.of(windower, data.backtest_origins, 0, parts).thinned())
         if held_out:
             independent = split.independent(panel, np.r_[origins, data.backtest_origins])
             adaptation.calibrate(self.delivered, joined(held_out), independent, penalties is not None)
-            adaptation.fit_ridge(History(self.delivered, panel), 0, penalties)
+            adaptation.fit_ridge(Windower(self.delivered, panel), 0, penalties)
         self.progress["finished"] = True
 
     @torch.no_grad()
@@ -223,14 +223,14 @@ class Forecasting(Learning):
 
     def _results(self, data: "ForecastTable") -> Results:
         panel, seasons, origins = data.panel, self.delivered.layout.seasons, data.backtest_origins
-        history, now = History(self.delivered, panel), panel.ends[panel.current]
-        coming = frames.Forecasts.of(self.delivered, history.parts(now), frames.levels_of(self.level, self.quantiles))
+        windower, now = Windower(self.delivered, panel), panel.ends[panel.current]
+        coming = frames.Forecasts.of(self.delivered, windower.parts(now), frames.levels_of(self.level, self.quantiles))
         past = frames.Forecasts(*(part[:0] for part in coming))._replace(quantiles=coming.quantiles[:0, ..., :3])
         if len(origins):
             parts = (
                 [self._kept.pop("backtest")]
                 if "backtest" in self._kept
-                else History(self.backtested, panel).parts(origins)
+                else Windower(self.backtested, panel).parts(origins)
             )
             past = frames.Forecasts.of(self.backtested, parts, frames.levels_of(self.level))
         together = adaptation.correlation(panel, origins, frames.standard_scores(past, panel.truth(origins)))
@@ -238,15 +238,17 @@ class Forecasting(Learning):
         known = column_names(panel.table.known, self.categories)
         return Results(
             history=frames.history_frame(panel),
-            forecast=frames.forecast_frame(panel, now, coming, self.quantiles),
-            totals=frames.totals_frame(panel, now, coming, torch.from_numpy(together), self.level),
+            forecast=frames.coming_frame(panel, coming, self.quantiles),
+            totals=frames.totals_frame(panel, coming, torch.from_numpy(together), self.level),
             backtest=backtest,
             baselines=baselines,
             scales=frames.scales_frame(panel, data.held_out.backtest, seasons),
-            effects=frames.effects_frame(history, known),
+            effects=frames.effects_frame(windower, known),
             seasons=frames.held_seasons(panel, seasons),
             level=self.level,
-            account="\n".join([data.account.strip(), self._adapted(), *frames.far_inputs(history, known)]),
+            account="\n".join(
+                [data.account.strip(), self._adapted(), *frames.unfamiliar_inputs(windower, self.categories)]
+            ),
         )
 
     def _adapted(self) -> str:
@@ -263,12 +265,11 @@ class Forecasting(Learning):
             raise UserError(f"--horizon takes 1 to {layout.horizon}, the horizon that this run was made for.")
         keep = layout.window + max(self.delivered.effects.spans)
         panel = Panel(table, layout.horizon, self.categories, keep, horizon)
-        history = History(self.delivered, panel, np.array([self.numbers.get(name, -1) for name in panel.ids]))
-        frames.far_inputs(history, column_names(table.known, self.categories))
+        windower = Windower(self.delivered, panel, np.array([self.numbers.get(name, -1) for name in panel.ids]))
+        frames.unfamiliar_inputs(windower, self.categories)
         now = panel.ends[panel.current]
-        found = frames.Forecasts.of(self.delivered, history.parts(now), frames.levels_of(self.level, self.quantiles))
-        frame = frames.forecast_frame(panel, now, found, self.quantiles)
-        return frame if horizon is None else frame[frame.index % layout.horizon < horizon].reset_index(drop=True)
+        found = frames.Forecasts.of(self.delivered, windower.parts(now), frames.levels_of(self.level, self.quantiles))
+        return frames.coming_frame(panel, found, self.quantiles, horizon)
 
     def export_spec(self, facts: dict[str, Any], read_data: Callable[[], Any]) -> ExportSpec:
         self._require_finished()
@@ -288,8 +289,8 @@ class Forecasting(Learning):
             given = dict(zip(names, inputs, strict=True))
             zeros = torch.zeros_like(given["past"][:, :1, 0], dtype=torch.long).expand(-1, rows)
             known, series = given.get("known", zeros[..., None][..., :0].float()), given.get("series", zeros[:, 0])
-            found = model(given["past"], known, given.get("time", zeros), series)
-            ends = at_levels(found.quantiles, frames.levels_of(self.level)).unbind(-1)
+            found = model(given["past"], known, given.get("time", zeros), series, frames.levels_of(self.level))
+            ends = found.quantiles[..., -3:].unbind(-1)
             return tuple(values.transpose(1, 2).float() for values in (found.mean, *ends))
 
         metadata = {

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from lstmlab.forecasting.effects import LOCAL
 from lstmlab.forecasting.features import STEPS
-from lstmlab.forecasting.model import Model, Parts, Windows
+from lstmlab.forecasting.model import Components, Model, Windows
 from lstmlab.forecasting.panel import Panel
 from lstmlab.forecasting.pretraining import Examples
 from lstmlab.forecasting.regression import each_row
@@ -19,7 +19,7 @@ _BATCH_VALUES = 30_000  # rows of windows and horizons in one batch: enough to v
 _PROGRESS_SERIES = 5000  # fewer forecasts are made before a progress bar could be read
 
 
-class History:
+class Windower:
     """The effects are computed once for all rows, so make a new one whenever they have been refitted.
 
     Args:
@@ -29,7 +29,7 @@ class History:
     def __init__(self, model: Model, panel: Panel, numbers: np.ndarray | None = None) -> None:
         self.model, self.panel = model, panel
         self.numbers = np.arange(len(panel.ids)) if numbers is None else numbers
-        self.effect, self.guess = each_row(model.effects, panel)
+        self.effect, self.extrapolated = each_row(model.effects, panel)
 
     @cached_property
     def adjusted(self) -> np.ndarray:
@@ -53,7 +53,7 @@ class History:
         past = np.where(early[:, :length, None], np.nan, panel.past[rows[:, :length]])
         arrays = past, panel.known[rows, :LOCAL], panel.seconds[rows], self.numbers[panel.series[origins]]
         values, known, seconds, series = map(torch.from_numpy, arrays)
-        parts = values, known, self.effect[rows], self.guess[rows[:, length:]], seconds, series
+        parts = values, known, self.effect[rows], self.extrapolated[rows[:, length:]], seconds, series
         return Windows(*(part.to(self.model.width.device) for part in parts))
 
     def examples(self, margin: int, size: int, random: np.random.Generator) -> Examples:
@@ -72,7 +72,7 @@ class History:
         values = self.model.transformed(torch.from_numpy(values)).numpy()
         return Examples.sample(values, layout.seasons, panel.horizon, span, random)
 
-    def parts(self, origins: np.ndarray) -> Iterator[Parts]:
+    def parts(self, origins: np.ndarray) -> Iterator[Components]:
         """The forecasts from each origin, a batch at a time."""
         layout = self.model.layout
         size = max(_BATCH_VALUES // (layout.targets * (min(self.length(origins), 400) + 4 * layout.horizon)), 1)
