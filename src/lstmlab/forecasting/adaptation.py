@@ -18,6 +18,7 @@ _RIDGE_WINDOWS = 6000  # enough for its few hundred weights
 _CALIBRATED_VALUES = 20_000
 _BLENDS = torch.linspace(0, 1, 11)
 _WIDTHS = torch.tensor([0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 1, 1.1, 1.2, 1.35, 1.5, 2])
+_WIDTH_DISTANCES = _WIDTHS.log() * torch.where(_WIDTHS < 1, 1.6, 1)  # too narrow an interval does the more harm
 # The pretrained network's own forecast and spread count for as much as this many held-out forecasts.
 _PRIOR_FORECASTS = 10
 _PRIOR_CORRELATION = 0.1  # between two series' errors, before any has been seen
@@ -173,7 +174,7 @@ def calibrate(model: Model, held_out: HeldOut, independent: int, blend: bool) ->
     levels, spread = torch.tensor(QUANTILES).to(truth)[outer], quantiles[..., outer] - median
     misses = (truth[..., None] - median - width * spread for width in _WIDTHS.tolist())
     model.width.copy_(
-        best(_WIDTHS, [(miss * (levels - (miss < 0).double())).sum(-1) for miss in misses], _WIDTHS.log())
+        best(_WIDTHS, [(miss * (levels - (miss < 0).double())).sum(-1) for miss in misses], _WIDTH_DISTANCES)
     )
 
 

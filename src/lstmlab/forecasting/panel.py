@@ -18,6 +18,7 @@ _LONGEST_SILENCE = 90  # blank rows at its end, after which a series has ended: 
 _LARGEST_VALUE = 1e30  # effects are stored in float32
 HELD_OUT = 0.15  # of a series' rows, for the backtest and again for validation
 BACKTESTS = 120  # forecasts, unless there are more series: enough to judge a method within a few percent
+_PER_DATE = 12  # series share their good and bad times, so any number at one date are worth so many
 
 Categories = dict[str, list[str]]
 
@@ -219,8 +220,10 @@ class Split(NamedTuple):
         return origins[stratified(len(origins), most)]
 
     def independent(self, panel: Panel, origins: np.ndarray) -> int:
-        """About how many of the forecasts from these origins do not overlap."""
-        return len(set(zip(panel.series[origins].tolist(), (origins // panel.horizon).tolist(), strict=True)))
+        """About how many independent forecasts these origins give: those that do not overlap, a few from each date."""
+        series = panel.series[origins]
+        blocks = (panel.ends[series] - origins - 1) // panel.horizon
+        return min(len(set(zip(series.tolist(), blocks.tolist(), strict=True))), _PER_DATE * len(set(blocks.tolist())))
 
 
 def stratified(count: int, most: int) -> np.ndarray:

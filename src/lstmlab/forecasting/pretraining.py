@@ -120,6 +120,13 @@ class Learning(Task):
     def loss(self, batch: Examples) -> Tensor:
         return training_loss(batch.forecast(self.net), batch.truth)
 
+    def on_after_backward(self) -> None:
+        """About one batch in 25,000 overflows float32. It is skipped, as a gradient scaler would skip it."""
+        gradients = [weight.grad for weight in self.net.parameters() if weight.grad is not None]
+        if not torch.nn.utils.get_total_norm(gradients).isfinite():
+            for gradient in gradients:
+                gradient.zero_()
+
     def loss_terms(self, batch: Examples) -> Tensor:
         return (~batch.truth.isnan()).sum().clamp(min=1)
 
