@@ -100,7 +100,9 @@ def test_a_total_adds_up_and_its_interval_covers(fit, kind):
     run = fit(panel(rows[:, :100]), horizon=14, id="id")
     totals, each = read(run, "totals"), read(run, "forecast").groupby("id")["forecast"].sum()
     np.testing.assert_allclose(totals["forecast"], [*each, each.sum()])
-    assert 0.8 < pd.Series(rows[:, 100:].sum(1)).between(totals["lower"][:-1], totals["upper"][:-1]).mean() < 0.98
+    assert pd.Series(rows[:, 100:].sum(1)).between(totals["lower"][:-1], totals["upper"][:-1]).mean() > 0.8
+    exact = 3.29 * {"noise": 14, "walk": np.sum(np.arange(1, 15) ** 2), "counts": 14 * 0.3}[kind] ** 0.5
+    assert (totals["upper"] - totals["lower"])[:-1].mean() < 1.8 * exact  # if the level and the noise were known
 
 
 def test_series_that_move_together_get_a_wider_joint_interval(fit):

@@ -6,6 +6,7 @@ import torch
 
 from lstmlab.forecasting.features import LAST_CYCLE, Masked, moving_average, profiles
 from lstmlab.forecasting.network import MEDIAN, QUANTILES, WEIGHTS, Forecaster, expectation, pinball
+from lstmlab.forecasting.pretraining import Pretraining
 from lstmlab.forecasting.simulator import FREQUENCIES, Simulator
 
 WEEK = np.array([0, 4, 9, 3, -5, -8, -3.0])
@@ -80,10 +81,10 @@ def test_a_series_that_has_crossed_zero_goes_on_below_it(net):
     assert (ahead(net, values, 2)[1] < -1).all()
 
 
-@pytest.mark.parametrize("rate", [0.05, 0.3, 2])
-def test_the_mean_of_slow_moving_items_adds_up(net, rate):
+@pytest.mark.parametrize(("rate", "tolerance"), [(0.05, 0.3), (0.3, 0.1), (2, 0.05)])  # see the model card's limits
+def test_the_mean_of_slow_moving_items_adds_up(net, rate, tolerance):
     quantiles, mean = ahead(net, np.random.default_rng(0).poisson(rate, (60, 300)), 28)
-    assert mean.mean() == pytest.approx(rate, rel=0.15)
+    assert mean.mean() == pytest.approx(rate, rel=tolerance)
     assert quantiles.min() >= 0
 
 
@@ -115,3 +116,12 @@ def test_the_quantile_loss_and_the_expectation_match_a_uniform_distribution():
     assert float(expectation(levels)) == pytest.approx(0.5)
     draws = torch.linspace(0, 1, 10_001)
     assert float(pinball(levels, draws).mean()) == pytest.approx(float((levels * (1 - levels) / 2).mean()), rel=1e-3)
+
+
+def test_a_batch_whose_gradient_overflows_is_skipped():
+    task = Pretraining(Forecaster())
+    for scale, is_kept in ((1.0, True), (torch.inf, False)):
+        task.zero_grad()
+        (task.net.output.weight.sum() * scale + task.net.output.bias.sum()).backward()
+        task.on_after_backward()
+        assert bool(task.net.output.bias.grad.any()) == is_kept and task.net.output.weight.grad.isfinite().all()
