@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lstmlab.forecasting.model import Components, Model, blended
-from lstmlab.forecasting.network import MEDIAN, QUANTILES, deviation, pinball
+from lstmlab.forecasting.network import MEDIAN, QUANTILES, deviation, pinball, variance_of_sum
 from lstmlab.forecasting.panel import Panel, Split, stratified
 from lstmlab.forecasting.regression import Choice, Regression
 from lstmlab.forecasting.windows import Windower, joined
@@ -16,6 +16,7 @@ from lstmlab.forecasting.windows import Windower, joined
 _LEAST_GAIN = 0.005  # of the validation loss, however many forecasts show it
 _RIDGE_WINDOWS = 6000  # enough for its few hundred weights
 _CALIBRATED_VALUES = 20_000
+_LOADINGS = torch.linspace(0, 1.4, 8)
 _BLENDS = torch.linspace(0, 1, 11)
 _WIDTHS = torch.tensor([0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 1, 1.1, 1.2, 1.35, 1.5, 2])
 _WIDTH_DISTANCES = _WIDTHS.log() * torch.where(_WIDTHS < 1, 1.6, 1)  # too narrow an interval does the more harm
@@ -176,6 +177,15 @@ def calibrate(model: Model, held_out: HeldOut, independent: int, blend: bool) ->
     model.width.copy_(
         best(_WIDTHS, [(miss * (levels - (miss < 0).double())).sum(-1) for miss in misses], _WIDTH_DISTANCES)
     )
+
+
+def loading_factor(scores: np.ndarray, loading: Tensor, independent: int) -> Tensor:
+    """[targets, 1]: the factor on the network's loadings under which the sums of these standard scores are likeliest."""
+    seen, z = torch.from_numpy(np.isfinite(scores)).double(), torch.from_numpy(np.nan_to_num(scores).clip(-4, 4))
+    sizes = seen * (z.square().sum((0, 2), True) / seen.sum((0, 2), True).clamp(min=1)).sqrt()
+    variances = torch.stack([variance_of_sum(sizes, (factor * loading).clamp(max=1)) + 1e-9 for factor in _LOADINGS])
+    misfit = (variances.log() + z.sum(-1).square() / variances).mean(1).nan_to_num()  # [factors, targets]
+    return _LOADINGS[(independent * misfit + _PRIOR_FORECASTS * (_LOADINGS[:, None] - 1).square()).argmin(0), None]
 
 
 def correlation(panel: Panel, origins: np.ndarray, scores: np.ndarray) -> np.ndarray:

@@ -233,7 +233,10 @@ class Forecasting(Learning):
                 else Windower(self.backtested, panel).parts(origins)
             )
             past = frames.Forecasts.of(self.backtested, parts, frames.levels_of(self.level))
-        together = adaptation.correlation(panel, origins, frames.standard_scores(past, panel.truth(origins)))
+        scores = frames.standard_scores(past, panel.truth(origins))
+        together = adaptation.correlation(panel, origins, scores)
+        factor = adaptation.loading_factor(scores, past.loading, data.held_out.independent(panel, origins))
+        coming = coming._replace(loading=(factor * coming.loading).clamp(max=1))
         backtest, baselines = frames.backtest_frame(panel, origins, past, seasons)
         known = column_names(panel.table.known, self.categories)
         return Results(
