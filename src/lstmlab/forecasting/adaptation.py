@@ -180,7 +180,7 @@ def calibrate(model: Model, held_out: HeldOut, independent: int, blend: bool) ->
 
 
 def loading_factor(scores: np.ndarray, loading: Tensor, independent: int) -> Tensor:
-    """[targets, 1]: the factor on the network's loadings under which the sums of these standard scores are likeliest."""
+    """[targets, 1]: the factor on the loadings under which the sums of these standard scores are likeliest."""
     seen, z = torch.from_numpy(np.isfinite(scores)).double(), torch.from_numpy(np.nan_to_num(scores).clip(-4, 4))
     sizes = seen * (z.square().sum((0, 2), True) / seen.sum((0, 2), True).clamp(min=1)).sqrt()
     variances = torch.stack([variance_of_sum(sizes, (factor * loading).clamp(max=1)) + 1e-9 for factor in _LOADINGS])
