@@ -150,13 +150,13 @@ def trials(rows):
     return rows // 2500
 
 
-def main(peer_python):
+def main(peer_python, quick):
     for rows in SIZES:
         subprocess.run([sys.executable, "-c", WRITE_TABLE.format(rows=rows)], check=True)
         Path(f"{rows}.yaml").write_text(STUDY.format(trials=trials(rows)))
     measure(WARM_UP, {"ours": sys.executable})
     print("| | rows | lstmlab | beside | its cost | ratio |\n|---|---|---|---|---|---|")
-    for pairs, sizes in ((ONCE, [0]), (COMMANDS, SIZES[:2]), (CALLS, SIZES)):
+    for pairs, sizes in ((ONCE, [0]), (COMMANDS, SIZES[: 1 if quick else 2]), (CALLS, SIZES)):
         for job, peer in pairs:
             for rows in sizes:
                 race(job, peer, rows, peer_python)
@@ -165,6 +165,7 @@ def main(peer_python):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer-python", type=os.path.abspath, help="an interpreter that has neuralforecast")
+    parser.add_argument("--quick", action="store_true", help="time the commands on the smallest input only")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        main(arguments.peer_python)
+        main(arguments.peer_python, arguments.quick)

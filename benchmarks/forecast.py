@@ -58,7 +58,6 @@ METHODS = {
     "default": ours,
     "pretrained": partial(ours, **{"model.tune": "never", "model.blend": False}),
     "blended": partial(ours, **{"model.tune": "never"}),
-    "tuned": partial(ours, **{"model.blend": False}),
     "chronos2": chronos2,
 }
 
