@@ -6,7 +6,7 @@ import torch
 
 from lstmlab.forecasting.features import LAST_CYCLE, Masked, moving_average, profiles
 from lstmlab.forecasting.network import MEDIAN, QUANTILES, WEIGHTS, Forecaster, expectation, pinball
-from lstmlab.forecasting.pretraining import Pretraining
+from lstmlab.forecasting.pretraining import Pretraining, SimulatedSeries
 from lstmlab.forecasting.simulator import FREQUENCIES, Simulator
 
 WEEK = np.array([0, 4, 9, 3, -5, -8, -3.0])
@@ -125,3 +125,10 @@ def test_a_batch_whose_gradient_overflows_is_skipped():
         (task.net.output.weight.sum() * scale + task.net.output.bias.sum()).backward()
         task.on_after_backward()
         assert bool(task.net.output.bias.grad.any()) == is_kept and task.net.output.weight.grad.isfinite().all()
+
+
+def test_workers_simulate_the_same_series():
+    data = SimulatedSeries(batch_size=3, steps=3)
+    alone = [batch.window for batch in data.train_dataloader()]
+    data.workers = 2
+    torch.testing.assert_close([batch.window for batch in data.train_dataloader()], alone, equal_nan=True)

@@ -1,13 +1,15 @@
 """Pretraining the forecasting network on simulated series. Fine-tuning uses the same examples and the same loss."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from pytorch_lightning import LightningDataModule, Trainer
+from pytorch_lightning import LightningDataModule
 from torch import Tensor
+from torch.utils.data import DataLoader
 
 from lstmlab.files import replacing
 from lstmlab.forecasting.features import STEPS
@@ -42,9 +44,8 @@ class Examples(NamedTuple):
         truth = np.where(begun, rows[:, origins[:, None] + ahead], np.nan)
         return cls(torch.from_numpy(rows[:, :length]), seasons, origins, ahead, torch.from_numpy(truth))
 
-    def share(self, trainer: Trainer | None) -> "Examples":
-        """This process's part of a batch that every process has drawn alike."""
-        rank, ranks = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
+    def share(self, rank: int, ranks: int) -> "Examples":
+        """One process's part of a batch that every process has drawn alike."""
         mine = slice(rank % len(self.window), None, ranks)
         return self._replace(window=self.window[mine], truth=self.truth[mine])
 
@@ -55,8 +56,8 @@ class Examples(NamedTuple):
 class Draws:
     """Takes the place of a DataLoader: `steps` batches an epoch, each made from a seed of its own."""
 
-    def __init__(self, draw: Callable[[list[int]], Any], steps: int, *seed: int) -> None:
-        self.draw, self.steps, self.seed, self.epoch = draw, steps, seed, 0
+    def __init__(self, draw: Callable[[list[int]], Any], steps: int, *seed: int, workers: int = 0) -> None:
+        self.draw, self.steps, self.seed, self.workers, self.epoch = draw, steps, seed, workers, 0
         self.sampler, self.batch_sampler = self, None  # where Lightning looks for `set_epoch`
 
     def set_epoch(self, epoch: int) -> None:
@@ -70,7 +71,13 @@ class Draws:
         return self.steps
 
     def __iter__(self) -> Iterator[Any]:
-        return (self.draw([*self.seed, self.epoch, step]) for step in range(self.steps))
+        seeds: Any = [[*self.seed, self.epoch, step] for step in range(self.steps)]
+        if not self.workers:
+            return map(self.draw, seeds)
+        # With a generator of its own, the loader leaves torch's random numbers as they would be without workers.
+        return iter(
+            DataLoader(seeds, None, num_workers=self.workers, collate_fn=self.draw, generator=torch.Generator())
+        )
 
 
 class SimulatedSeries(LightningDataModule):
@@ -79,15 +86,18 @@ class SimulatedSeries(LightningDataModule):
     Args:
         steps: Batches in an epoch.
         held_out: Batches for validation, and as many for the test.
+        workers: Processes that simulate while the network trains. A GPU needs them; the series stay the same.
     """
 
-    def __init__(self, batch_size: int = 32, steps: int = 1000, held_out: int = 100) -> None:
+    def __init__(self, batch_size: int = 32, steps: int = 1000, held_out: int = 100, workers: int = 0) -> None:
         super().__init__()
-        self.batch_size, self.steps, self.held_out = batch_size, steps, held_out
+        self.batch_size, self.steps, self.held_out, self.workers = batch_size, steps, held_out, workers
         self.seed = int(torch.randint(2**31, ()))
 
     def train_dataloader(self) -> Draws:
-        return Draws(lambda seed: self._draw(seed, self.batch_size).share(self.trainer), self.steps, 2, self.seed)
+        rank, ranks = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
+        draw = partial(self._draw, size=self.batch_size, rank=rank, ranks=ranks)
+        return Draws(draw, self.steps, 2, self.seed, workers=self.workers)
 
     def val_dataloader(self) -> Draws:
         return Draws(lambda seed: self._draw([0, seed[-1]], _HELD_OUT_BATCH), self.held_out)
@@ -96,7 +106,7 @@ class SimulatedSeries(LightningDataModule):
         return Draws(lambda seed: self._draw([1, seed[-1]], _HELD_OUT_BATCH), self.held_out)
 
     @staticmethod
-    def _draw(seed: list[int], size: int) -> Examples:
+    def _draw(seed: list[int], size: int, rank: int = 0, ranks: int = 1) -> Examples:
         from lstmlab.forecasting.simulator import Simulator  # SciPy's filters take a second to import
 
         simulator = Simulator(seed)
@@ -108,7 +118,7 @@ class SimulatedSeries(LightningDataModule):
         )
         rows = np.stack([simulator.series(frequency, length + horizon) for _ in range(size)])
         span = length if simulator.chance(0.25) else length // 2
-        return Examples.sample(rows, frequency.seasons, horizon, span, simulator.random)
+        return Examples.sample(rows, frequency.seasons, horizon, span, simulator.random).share(rank, ranks)
 
 
 class Learning(Task):

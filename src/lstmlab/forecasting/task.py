@@ -142,7 +142,7 @@ class Forecasting(Learning):
         return (
             self._windowers[model]
             .examples(margin, self.data.batch_size, np.random.default_rng(seed))
-            .share(self.trainer)
+            .share(self.global_rank, self.trainer.world_size)
         )
 
     def validation_step(self, batch: np.ndarray, batch_idx: int) -> None:
