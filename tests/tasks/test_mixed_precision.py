@@ -4,8 +4,6 @@ import pytest
 import torch
 from samples import checkpoint
 
-from lstmlab.nn.compiler import scan
-
 GPU = torch.cuda.is_available()
 HAS_HALVES = GPU or any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
 # Plain SGD without clipping, so that a weight's change is the sum of its gradients and a wrong scale shows.
@@ -19,9 +17,7 @@ SGD = (
 @pytest.mark.parametrize("cell", ["lstm", "peephole"] if GPU else ["lstm"])  # cuDNN, and the generated kernels
 @pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"] if GPU else ["bf16-mixed"])
 @pytest.mark.parametrize("name", ["lstm_sine", "lstm_digits", "lstm_text"] if GPU else ["lstm_digits"])
-def test_every_weight_moves_as_in_full_precision(command, monkeypatch, name, precision, cell):
-    monkeypatch.setattr(scan, "UNPROVEN", set())
-
+def test_every_weight_moves_as_in_full_precision(command, name, precision, cell):
     def weights(precision, rate):
         run = f"{precision}-{rate}"
         command(f"train {name} {SGD} {rate} --model.net.cell {cell} --trainer.precision {precision} --out {run}")

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from nn.compiler import agreement
 from nn.compiler import test_conformance as suite
 from nn.compiler.agreement import VARIANTS, assert_agrees, assert_close, reached_state, with_backend
 from torch.nn.utils.rnn import pack_sequence
@@ -17,6 +18,8 @@ pytestmark = pytest.mark.filterwarnings("error:RNN module weights")  # when they
 def calls(device, monkeypatch):
     made = []
     monkeypatch.setattr(cudnn, "DEVICE", device)
+    if device == "cuda":  # cuDNN itself differs from the reference loop by more than our kernels may
+        monkeypatch.setattr(agreement, "OUTPUT_TOLERANCE", 1e-4)
     monkeypatch.setattr(recurrent, "run_stack", lambda *arguments: made.append(1) or cudnn.run_stack(*arguments))
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         yield made

@@ -206,11 +206,10 @@ def test_a_second_derivative_sees_the_same_random_numbers():
 
 
 def test_the_environment_decides_for_layers_left_at_auto(monkeypatch):
-    monkeypatch.setenv("LSTMLAB_BACKEND", "fused")
-    monkeypatch.setattr(scan, "UNPROVEN", {"cpu"})
-    with warnings.catch_warnings(action="error"):
-        assert Recurrent("lstm", 3, 4)(torch.randn(2, 2, 3))[0].grad_fn.name() == "_ScanBackward"
-    assert Recurrent("lstm", 3, 4, backend="reference").backend == "reference"
+    monkeypatch.setenv("LSTMLAB_BACKEND", "reference")
+    x = torch.randn(2, 2, 3)
+    assert Recurrent("lstm", 3, 4)(x)[0].grad_fn.name() != "_ScanBackward"
+    assert Recurrent("lstm", 3, 4, backend="fused")(x)[0].grad_fn.name() == "_ScanBackward"
     monkeypatch.setenv("LSTMLAB_BACKEND", "triton")
     with pytest.raises(UserError, match="Unknown LSTMLAB_BACKEND 'triton'"):
         Recurrent("lstm", 3, 4)

@@ -7,10 +7,10 @@ import pytest
 import torch
 from nn.compiler import test_conformance as suite
 from nn.compiler import test_random_steps as random_steps
-from nn.compiler.agreement import SAMPLE, VARIANTS, assert_agrees, reached_state, with_backend
+from nn.compiler.agreement import SAMPLE, VARIANTS, assert_agrees, reached_state
 
 from lstmlab import Recurrent, UserError, nn
-from lstmlab.nn.compiler import guards, scan
+from lstmlab.nn.compiler import guards
 from lstmlab.nn.compiler.gpu import kernels, source
 
 pytest.importorskip("triton")
@@ -116,13 +116,8 @@ def test_the_watch_finds_a_planted_fault(interpreter, monkeypatch, right, wrong,
         fused("rnn")(2, 3)(torch.randn(2, 5, 2))
 
 
-def test_auto_leaves_unproven_kernels_alone_and_says_so(gpu_emitter, monkeypatch):
-    assert "cuda" in scan.UNPROVEN
-    monkeypatch.setattr(scan, "UNPROVEN", {"cpu"})
-    monkeypatch.setattr(scan, "_warned", set())
-    layer, x = Recurrent("peephole", 2, 3), torch.randn(4, 2, 2)
-    with pytest.warns(UserWarning, match="not yet proven on a GPU"):
-        assert torch.equal(layer(x)[0], with_backend(layer, "reference")(x)[0])
+def test_auto_takes_the_kernels(gpu_emitter, interpreter):
+    assert Recurrent("peephole", 2, 3)(torch.randn(4, 2, 2))[0].grad_fn.name() == "_ScanBackward"
 
 
 def test_without_triton(gpu_emitter, monkeypatch):

@@ -14,7 +14,7 @@ from lstmlab.cells.contract import Values
 from lstmlab.errors import UserError
 from lstmlab.nn.compiler.graph import Unsupported
 from lstmlab.nn.compiler.guards import EMITTERS, checked_trace, kernels_for
-from lstmlab.nn.compiler.scan import Backend, decliner, require_proven, with_noise
+from lstmlab.nn.compiler.scan import Backend, decliner, with_noise
 from lstmlab.nn.compiler.step import BY_ID, Scanned, Step, check_lengths, reference_scan
 from lstmlab.nn.compiler.trace import Signature
 
@@ -72,7 +72,6 @@ def _capture(identity: tuple, shapes: tuple, float32: bool, device: str, backend
     try:
         if not float32 or device not in EMITTERS:
             raise Unsupported("the kernels take float32 tensors on a CPU or a CUDA GPU")
-        require_proven(backend, device)
         if handle not in _captured:
             widths = tuple(node.width for node in checked_trace(step, signature, batch=3)[0].outputs)
             _captured[handle] = _Captured(step, tuple(signature.inputs), tuple(signature.weights), widths)

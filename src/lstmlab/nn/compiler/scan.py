@@ -18,8 +18,6 @@ from lstmlab.nn.internals import being_exported, is_batched, is_symbolic_zero, u
 
 Backend = Literal["auto", "reference", "fused"]
 
-UNPROVEN = {"cuda"}  # "auto" leaves these kernels alone until `make gpu-check` has passed on real hardware
-
 _warned: set[str] = set()
 
 
@@ -63,7 +61,6 @@ def scan(
     decline = decliner(backend)
     try:
         kernels = kernels_for(step, weights, inputs, states, bfloat16, insist=backend == "fused")
-        require_proven(backend, device)
     except Unsupported as cause:
         decline(step, str(cause))
         return reference_scan(step, weights, inputs, states, reverse)
@@ -94,11 +91,6 @@ def with_noise(kernels: Kernels, inputs: Values, reverse: bool) -> list[Tensor]:
                 getattr(part, method)(*arguments)
     parts = (drawn.flip(0) if reverse else drawn).split(sizes, dim=1)
     return [*inputs.values(), *(part.view(steps, batch, -1) for part in parts)]
-
-
-def require_proven(backend: str, device: str) -> None:
-    if backend == "auto" and device in UNPROVEN:
-        raise Unsupported("its kernels are not yet proven on a GPU. Set LSTMLAB_BACKEND=fused to try them")
 
 
 def decliner(backend: str) -> Callable[[Step, str], None]:
