@@ -1,11 +1,15 @@
 """Makes importing torch and Lightning cheaper, and keeps it from changing the caller's program."""
 
+import atexit
 import gc
+import inspect
 import logging
+import os
 import random
 import sys
 import warnings
-from collections.abc import Iterator
+from annotationlib import Format
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from importlib.util import find_spec, module_from_spec
@@ -42,8 +46,21 @@ def own_process() -> None:
     """
     global _owns_process
     _owns_process = True
+    atexit.register(_skip_leak_report)  # the first to be registered runs last
     if "torchmetrics" not in sys.modules:
         _import_torchmetrics_on_demand()
+
+
+def declared_parameters(function: Callable) -> Mapping[str, inspect.Parameter]:
+    """Its parameters, even where an annotation names something that is imported only for type checkers."""
+    return inspect.signature(function, annotation_format=Format.FORWARDREF).parameters
+
+
+def _skip_leak_report() -> None:
+    """Triton's bindings end by listing every object that was not collected, and collecting them takes a second."""
+    if "triton" in sys.modules:
+        sys.stderr.flush()
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
 def _import_torchmetrics_on_demand() -> None:

@@ -127,9 +127,8 @@ def test_an_accelerated_model_keeps_its_parameters_and_its_loss_curve(x, scans):
             torch.compile(model, backend="eager", fullgraph=True)
         ),
         lambda model, x: torch.export.export(model, (x,)).module(),
-        lambda model, x: torch.jit.script(model),
     ],
-    ids=["compile", "whole graph", "export", "script"],
+    ids=["compile", "whole graph", "export"],
 )
 def test_it_can_be_captured(capture, x):
     torch.compiler.reset()

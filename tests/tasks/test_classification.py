@@ -27,7 +27,7 @@ def test_the_scores_of_classes_are_scikit_learns(count):
     assert scores["balanced_accuracy"] == pytest.approx(reference.balanced_accuracy_score(labels, chosen))
     auc = reference.roc_auc_score(labels, probabilities[:, 1] if count == 2 else probabilities, multi_class="ovr")
     assert scores["test/auc"] == pytest.approx(auc)
-    precision, recall, _, samples = reference.precision_recall_fscore_support(labels, chosen)
+    precision, recall, _, samples = reference.precision_recall_fscore_support(labels, chosen, average=None)
     np.testing.assert_allclose(
         report.tables["classes"][["precision", "recall", "samples"]].T, [precision, recall, samples]
     )

@@ -156,7 +156,7 @@ def test_sequence_to_sequence_is_scored_by_what_predict_writes(command):
     run = lstmlab.load("run")
     source, _, target = run.data().splits.test[torch.arange(200)]
     written = run.predict(spelt(source, run.facts["source_vocabulary"]))
-    right = sum(map(str.__eq__, written, spelt(target, run.facts["target_vocabulary"]))) / 200
+    right = sum(map(str.__eq__, written, spelt(target, run.facts["target_vocabulary"]), strict=True)) / 200
     assert run.metrics["test/accuracy"] == pytest.approx(right) and right > 0.5
     assert command("predict run '  3rd of MARCH   1997'").out == run.predict(["3rd of march 1997"])[0] + "\n"
     assert "never read '?'" in command("predict run 'when?'", status=2).err

@@ -2,6 +2,7 @@
 
 import csv
 import math
+import sys
 from pathlib import Path
 
 import pytest
@@ -129,10 +130,13 @@ def test_mlflow_gets_the_settings_and_the_final_scores(monkeypatch):
     assert latest.data.metrics["val_loss"] == run.metrics["val_loss"]
 
 
-def test_hints_that_exist_only_for_type_checkers_do_no_harm():
-    source = "import probes\nclass Model(probes.Plain):\n  def __init__(self, run: 'Run' = None, rate: float = 1):\n"
-    Path("hinted.py").write_text(source + "    super().__init__(rate=rate)")
-    assert lstmlab.train("plain.yaml", {"model": "hinted.Model", "model.rate": "1e-2"}).model.hparams.rate == 0.01
+@pytest.mark.parametrize("absent", ["'Run'", "Run | None"])
+@pytest.mark.parametrize("number", ["float", "Rate", "Rate | None"])
+def test_aliases_and_hints_that_exist_only_for_type_checkers_do_no_harm(absent, number, monkeypatch):
+    source = f"def __init__(self, run: {absent} = None, rate: {number} = 1): super().__init__(3, 1); self.rate = rate"
+    Path("hinted.py").write_text(f"import torch\ntype Rate = float\nclass Net(torch.nn.Linear):\n  {source}")
+    monkeypatch.delitem(sys.modules, "hinted", raising=False)
+    assert lstmlab.train("plain.yaml", {"model.net": "hinted.Net", "model.net.rate": "1e-2"}).model.net.rate == 0.01
 
 
 @pytest.mark.parametrize("overrides", [{}, {"model": "probes.SplitsItself", "data": None}], ids=["data", "module"])

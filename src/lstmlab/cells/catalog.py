@@ -43,7 +43,7 @@ CELLS = {
 }
 
 
-def make_cell(cell: "str | Cell | type[Cell]") -> "Cell":
+def make_cell(cell: str | Cell | type[Cell]) -> Cell:
     """The cell that a name, a Cell subclass or a Cell stands for."""
     from lstmlab.cells.contract import Cell
 

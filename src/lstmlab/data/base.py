@@ -246,7 +246,7 @@ def hold_out(labels: Tensor, *shares: float) -> list[Tensor]:
 def hold_out_together(labels: Tensor, contents: np.ndarray, *shares: float) -> list[Tensor]:
     """As `hold_out`, but samples with equal `contents` stay in one part: a copy of a training sample tests nothing."""
     groups = pd.factorize(contents)[0]
-    parts = hold_out(labels[np.unique(groups, return_index=True)[1]], *shares)
+    parts = hold_out(labels[torch.from_numpy(np.unique(groups, return_index=True)[1])], *shares)
     return [torch.from_numpy(np.flatnonzero(np.isin(groups, part.numpy()))) for part in parts]
 
 

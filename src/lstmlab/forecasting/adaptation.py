@@ -34,7 +34,7 @@ class HeldOut(NamedTuple):
     weight: Tensor  # [origins, targets]: one over each series' usual error
 
     @classmethod
-    def of(cls, windower: Windower, origins: np.ndarray, margin: int, parts: Components | None = None) -> "HeldOut":
+    def of(cls, windower: Windower, origins: np.ndarray, margin: int, parts: Components | None = None) -> HeldOut:
         parts = parts or joined(windower.parts(origins))
         truth = torch.from_numpy(windower.panel.truth(origins, margin))
         truth = windower.model.effects.remove(truth.transpose(1, 2), parts.effect, parts.units).transpose(1, 2)
@@ -42,7 +42,7 @@ class HeldOut(NamedTuple):
             parts, windower.model.ridge(parts.recent), truth, _weights(parts, truth, windower.panel.series[origins])
         )
 
-    def thinned(self) -> "HeldOut":
+    def thinned(self) -> HeldOut:
         """No more origins than it takes to settle a blend and a width."""
         return _taken(self, stratified(len(self.truth), _CALIBRATED_VALUES // self.truth[0].numel() + 100))
 

@@ -31,8 +31,8 @@ class Forecasts(NamedTuple):
     bounds: Tensor  # [origins, targets, 2]: the floor and the cap
 
     @classmethod
-    def of(cls, model: Model, batches: Iterable[Components], levels: list[float]) -> "Forecasts":
-        def one(parts: Components) -> "Forecasts":
+    def of(cls, model: Model, batches: Iterable[Components], levels: list[float]) -> Forecasts:
+        def one(parts: Components) -> Forecasts:
             found, bounds = model.combine(parts, levels), torch.cat(model.bounds(parts), 1).transpose(1, 2)
             own, asked = found.quantiles.split([len(QUANTILES), len(levels)], -1)
             return cls(found.mean, deviation(own), found.loading, asked.clone(), bounds)
@@ -95,7 +95,7 @@ class _Amounts(NamedTuple):
     interval: Tensor  # [..., 2], as are the bounds
     bounds: Tensor
 
-    def total(self, loading: Tensor, level: float) -> "_Amounts":
+    def total(self, loading: Tensor, level: float) -> _Amounts:
         """Over the last dimension of `mean`. Errors that move together keep their skew; independent ones lose it."""
         spread, mean, bounds = variance_of_sum(self.deviation, loading).sqrt(), self.mean.sum(-1), self.bounds.sum(-2)
         kept = (spread / self.deviation.sum(-1).clamp(min=1e-300))[..., None]

@@ -192,7 +192,7 @@ class Split(NamedTuple):
     backtest: int
 
     @classmethod
-    def of(cls, panel: Panel) -> "Split":
+    def of(cls, panel: Panel) -> Split:
         """A backtest spans a horizon or more, and leaves at least as many rows before it."""
         rows, horizon = panel.usual_length, panel.horizon
         share = max(horizon, int(HELD_OUT * rows))

@@ -34,7 +34,7 @@ class Examples(NamedTuple):
     @classmethod
     def sample(
         cls, rows: np.ndarray, seasons: Sequence[float], horizon: int, span: int, random: np.random.Generator
-    ) -> "Examples":
+    ) -> Examples:
         """From `rows` [batch, time + horizon], with origins among the last `span` rows of the window."""
         length = rows.shape[1] - horizon
         origins = length - 1 - random.integers(np.clip(span, 1, STEPS - _WARM_UP), size=ORIGINS)
@@ -44,7 +44,7 @@ class Examples(NamedTuple):
         truth = np.where(begun, rows[:, origins[:, None] + ahead], np.nan)
         return cls(torch.from_numpy(rows[:, :length]), seasons, origins, ahead, torch.from_numpy(truth))
 
-    def share(self, rank: int, ranks: int) -> "Examples":
+    def share(self, rank: int, ranks: int) -> Examples:
         """One process's part of a batch that every process has drawn alike."""
         mine = slice(rank % len(self.window), None, ranks)
         return self._replace(window=self.window[mine], truth=self.truth[mine])

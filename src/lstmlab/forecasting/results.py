@@ -349,7 +349,7 @@ def as_text(table: pd.DataFrame) -> pd.DataFrame:
     amounts = table.select_dtypes("floating").columns.difference([*shares, "time", "mase"])
     sizes = table[amounts].abs().max(axis=1).groupby([table[key] for key in ("id", "target") if key in table])
     sizes = sizes.transform("max").fillna(0)
-    text = {name: list(map(number, table[name], sizes)) for name in amounts}
+    text = {name: list(map(number, table[name], sizes, strict=True)) for name in amounts}
     text |= {name: [_percent(share) if math.isfinite(share) else "" for share in table[name]] for name in shares}
     if "mase" in table:
         text["mase"] = [f"{mase:.2f}" for mase in table["mase"]]

@@ -59,7 +59,7 @@ def read_newest(source: Any, options: dict[str, Any], window: int, horizon: int)
         times, starts, stops = runs
         keep = window + horizon + max(SPARE_ROWS // len(starts), LEAST_SPARE)
         if np.minimum(stops - starts, keep).sum() < len(source) / 2:
-            rows = np.concatenate(list(map(np.arange, np.maximum(starts, stops - keep), stops)))
+            rows = np.concatenate(list(map(np.arange, np.maximum(starts, stops - keep), stops, strict=True)))
             with suppress(UserError):  # the whole frame may have no such fault, and its message counts rows right
                 table = read_series(source.take(rows), **options)
                 same_rows = table.frame.index.sort_values().equals(times[rows].sort_values())

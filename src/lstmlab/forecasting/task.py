@@ -182,7 +182,7 @@ class Forecasting(Learning):
             self.log("val/relative_loss", self.progress["best"] or 1.0)
 
     @torch.no_grad()
-    def finalize(self, data: "ForecastTable") -> None:
+    def finalize(self, data: ForecastTable) -> None:
         """Fits the ridge regression at each stage, and the blend and the width on the rows held out so far."""
         panel, split, held_out = data.panel, data.held_out, []
         self.net.load_state_dict(self.backtested.net.state_dict())
@@ -205,7 +205,7 @@ class Forecasting(Learning):
         self.progress["finished"] = True
 
     @torch.no_grad()
-    def test_report(self, data: "ForecastTable") -> Report:
+    def test_report(self, data: ForecastTable) -> Report:
         from lstmlab.forecasting.report import draw, render
 
         results = self._results(data)
@@ -221,7 +221,7 @@ class Forecasting(Learning):
             summary=f"{scores.summary}\n\nReport: {{run}}/report.html\nForecast: {{run}}/forecast.csv",
         )
 
-    def _results(self, data: "ForecastTable") -> Results:
+    def _results(self, data: ForecastTable) -> Results:
         panel, seasons, origins = data.panel, self.delivered.layout.seasons, data.backtest_origins
         windower, now = Windower(self.delivered, panel), panel.ends[panel.current]
         coming = frames.Forecasts.of(self.delivered, windower.parts(now), frames.levels_of(self.level, self.quantiles))
@@ -260,7 +260,7 @@ class Forecasting(Learning):
         origin = "pretrained" if self.net.has_pretrained_weights else f"a new {type(self.net.recurrent.cell).__name__}"
         return f"Network: {origin}, {tuned}; share of a ridge regression: {share:.0%}"
 
-    def predict(self, table: SeriesTable, horizon: int | None = None) -> "pd.DataFrame":
+    def predict(self, table: SeriesTable, horizon: int | None = None) -> pd.DataFrame:
         """The horizon after each series' last target, as in forecast.csv."""
         self._require_finished()
         layout = self.delivered.layout

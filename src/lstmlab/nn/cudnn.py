@@ -11,7 +11,7 @@ from lstmlab.cells import GRU, LSTM, RNN
 from lstmlab.cells.contract import Cell, Values
 from lstmlab.errors import UserError
 from lstmlab.nn.compiler.guards import require_like
-from lstmlab.nn.internals import being_exported, under_a_transform
+from lstmlab.nn.internals import under_a_transform
 
 DEVICE = "cuda"
 MOST_STEPS = 65_535  # cuDNN refuses more
@@ -36,7 +36,7 @@ BUILTINS: dict[tuple[type[Cell], str | None], Builtin] = {
 
 def builtin_for(cell: Cell, x: Tensor) -> Builtin | None:
     """The function of torch that can run this cell over this input, if there is one."""
-    if x.device.type != DEVICE or being_exported() or torch.jit.is_tracing():
+    if x.device.type != DEVICE or torch.compiler.is_exporting() or torch.jit.is_tracing():
         return None
     if x.numel() == 0 or len(x) > MOST_STEPS or under_a_transform():
         return None

@@ -4,11 +4,10 @@ They are subclasses that change nothing else, so arguments, parameters, initial 
 Wherever the kernels do not apply, as on CUDA, torch's own forward pass runs.
 """
 
-import copy
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn, sigmoid, tanh
@@ -19,10 +18,8 @@ from lstmlab.cells.contract import Cell, State, Values, Weights
 from lstmlab.errors import UserError
 from lstmlab.nn.compiler.scan import Backend, chosen, scan
 from lstmlab.nn.compiler.step import BY_ID, Step
-from lstmlab.nn.internals import attributes, being_exported, under_a_transform
+from lstmlab.nn.internals import attributes, under_a_transform
 from lstmlab.nn.recurrent import active_steps, packed_like
-
-Model = TypeVar("Model", bound=nn.Module)
 
 FEW_ROWS = 4  # steps times sequences; with fewer, torch's GRU and RNN are done before our weights are packed
 
@@ -95,12 +92,6 @@ class _Fused(nn.RNNBase):
             output = output.transpose(0, 1) if self.batch_first else output
         return output, state if self.mode == "LSTM" else state[0]
 
-    def __prepare_scriptable__(self) -> nn.Module:
-        """TorchScript gets torch's own class, on the same parameters."""
-        plain = copy.copy(self)
-        plain.__class__ = next(theirs for theirs, ours in REPLACEMENTS.items() if isinstance(self, ours))
-        return plain
-
     def _run(
         self, x: Tensor, given: list[Tensor], padding: Values, packing: PackedSequence | None, backend: Backend
     ) -> tuple[Any, tuple[Tensor, ...]]:
@@ -152,7 +143,7 @@ class _Fused(nn.RNNBase):
         shapes = [(self.num_layers * (1 + self.bidirectional), *batch, width) for width in self._state_widths()]
         if given and [state.shape for state in given] != shapes:
             return False
-        return not (being_exported() or torch.jit.is_tracing() or under_a_transform())
+        return not (torch.compiler.is_exporting() or torch.jit.is_tracing() or under_a_transform())
 
 
 def _dropped_out(x: Tensor, share: float, packing: PackedSequence | None) -> Tensor:
@@ -178,7 +169,7 @@ class RNN(_Fused, nn.RNN):
 REPLACEMENTS: dict[type, type] = {nn.LSTM: LSTM, nn.GRU: GRU, nn.RNN: RNN}
 
 
-def accelerate(model: Model) -> Model:
+def accelerate[Model: nn.Module](model: Model) -> Model:
     """Makes every torch.nn.LSTM, GRU and RNN in the model run the fused kernels, and returns the model.
 
     Only the class of those modules changes. Parameters, hooks, state_dicts and optimisers stay as they are.

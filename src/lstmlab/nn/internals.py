@@ -55,11 +55,6 @@ def set_twister(state: Tensor, words: Tensor, spent: int) -> None:
     torch.set_rng_state(state)
 
 
-def being_exported() -> bool:
-    """Not `torch.compiler.is_exporting()`, which in torch 2.11 is true inside `torch.compile` too."""
-    return torch.compiler._is_exporting_flag
-
-
 def under_a_transform() -> bool:
     """Whether torch.func or forward-mode differentiation is active."""
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0

@@ -184,7 +184,7 @@ def infer_shapes(step: Step, inputs: dict[str, int], width: int, bias: bool) -> 
     with torch.inference_mode(False), torch.no_grad(), torch.random.fork_rng([]), torch.device("cpu"):
         try:
             return _Trial(step, width, bias, {}, dict(declared), learning=False)._run(inputs)
-        except (_Learned, RuntimeError):
+        except _Learned, RuntimeError:
             pass
         for _ in range(MOST_TRIALS):
             try:

@@ -17,7 +17,7 @@ from lstmlab.nn.compiler.scan import Backend, chosen, scan
 from lstmlab.nn.compiler.step import check_lengths
 from lstmlab.nn.cudnn import builtin_for, cell_of, run_stack, weights_of
 from lstmlab.nn.dropout import dropout
-from lstmlab.nn.internals import being_exported, under_a_dispatch_mode
+from lstmlab.nn.internals import under_a_dispatch_mode
 from lstmlab.nn.layer import Layer
 
 RecurrentState = Tensor | tuple[Tensor, ...]  # each [layers * directions, batch, width]; a tuple if there are several
@@ -247,7 +247,7 @@ def active_steps(x: Tensor, lengths: Lengths) -> Tensor:
     """Whether each step lies within its sequence, as [steps, batch, 1]."""
     steps, batch, _ = x.shape
     lengths = lengths if isinstance(lengths, Tensor) else torch.tensor(lengths)
-    if being_exported() or torch.jit.is_tracing():
+    if torch.compiler.is_exporting() or torch.jit.is_tracing():
         pass  # there are no values to check
     elif torch.compiler.is_compiling() or under_a_dispatch_mode():
         from lstmlab.nn.compiler.custom_op import captured_lengths  # imports torch's compiler

@@ -33,10 +33,10 @@ class Record:
     error: str = ""
 
     @staticmethod
-    def read(folder: Path) -> "Record | None":
+    def read(folder: Path) -> Record | None:
         try:
             return Record(**json.loads((folder / RECORD).read_bytes()))
-        except (FileNotFoundError, ValueError, TypeError):  # a damaged record is made again, from the checkpoint
+        except FileNotFoundError, ValueError, TypeError:  # a damaged record is made again, from the checkpoint
             return None
 
     def write(self, folder: Path) -> None:
@@ -123,7 +123,7 @@ def _stored(folder: Path, name: str) -> Digests:
     try:
         stored = json.loads((folder / PLAN).read_bytes())
         return {key: dict(digests) for key, digests in stored["conditions"].items()} if stored["name"] == name else {}
-    except (OSError, ValueError, TypeError, KeyError):
+    except OSError, ValueError, TypeError, KeyError:
         return {}
 
 

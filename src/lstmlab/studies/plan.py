@@ -12,13 +12,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import MISSING, dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_type_hints
+from typing import Any, Literal, get_type_hints
 
 from lstmlab.errors import UserError, unknown
 from lstmlab.training.building import Builder, construct
 from lstmlab.training.settings import Mode, Settings, best_at, compose, find, flatten, headline, layered, read_yaml
 
-T = TypeVar("T")
 Label = bool | int | float | str  # one value of something varied
 Labels = dict[str, Label]
 Selector = dict[str, Label | list[Label]]  # a list allows any of its values
@@ -166,7 +165,7 @@ class Trial:
     code: list[str]  # the folders of the user's own classes
     seed: int = 0
 
-    def with_settings(self, settings: Settings) -> "Trial":
+    def with_settings(self, settings: Settings) -> Trial:
         for_probe = {key.removeprefix(PROBE): value for key, value in settings.items() if key.startswith(PROBE)}
         for_experiment = {key: value for key, value in settings.items() if not key.startswith(PROBE)}
         return replace(
@@ -175,7 +174,7 @@ class Trial:
             probe=self.probe and self.probe | {"init_args": self.probe["init_args"] | for_probe},
         )
 
-    def repeated(self, seeds: list[int]) -> list["Trial"]:
+    def repeated(self, seeds: list[int]) -> list[Trial]:
         return [replace(self, folder=self.folder / f"seed_{seed}", seed=seed) for seed in seeds]
 
 
@@ -381,7 +380,7 @@ def _check_taken(keys: Iterable[str], has_experiment: bool, has_probe: bool) -> 
             raise UserError(f"Nothing takes the setting {key!r}: those of a probe, and only those, begin `{PROBE}`.")
 
 
-def _filled(cls: type[T], given: Any, where: str) -> T:
+def _filled[T](cls: type[T], given: Any, where: str) -> T:
     """A section of the file, with its keys and the types of its values checked."""
     given, hints = _mapping(given, where), get_type_hints(cls)
     for name in given.keys() - hints.keys():

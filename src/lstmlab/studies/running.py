@@ -46,7 +46,7 @@ def study(
     jobs: int | None = None,
     dask: str | None = None,
     verbose: bool = False,
-) -> "Study":
+) -> Study:
     """Run a study's trials and judge its claims, as `lstmlab study` does.
 
     Args:
@@ -69,7 +69,7 @@ def study(
         return _run(plan, folder, workers, (lambda line: print(line, flush=True)) if verbose else lambda _: None)
 
 
-def _run(plan: Plan, out: Path | None, workers: "_Workers", say: Callable[[str], None]) -> "Study":
+def _run(plan: Plan, out: Path | None, workers: _Workers, say: Callable[[str], None]) -> Study:
     with heavy_imports():
         from lstmlab.studies.report import write_report
         from lstmlab.studies.trials import check_runnable, run_trials

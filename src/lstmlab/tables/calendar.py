@@ -117,7 +117,7 @@ class Calendar:
         elif self.kind == "fiscal":
             lengths = [3, 12]
         elif self.kind == "week":
-            lengths = [np.bincount(np.array(self.slots) // DAY).max(), len(self.slots)]
+            lengths = [int(np.bincount(np.array(self.slots) // DAY).max()), len(self.slots)]
             if self.step == DAY and len(self.slots) > 5:  # in a working week, holidays make the year's length vary
                 lengths.append(len(self.slots) * YEAR / WEEK)
         elif self.kind == "clock" and self.even:
@@ -190,8 +190,8 @@ class Calendar:
             at = MONDAY + weeks * WEEK + np.array(self.slots)[slot]
         else:
             months, slot = np.divmod(self._month_position(at) + rows * int(self.step), len(self.slots))
-            first, last = months.astype("M8[M]").astype("M8[D]"), (months + 1).astype("M8[M]").astype("M8[D]") - 1
-            days = np.minimum(first + np.array(self.slots)[slot] - 1, last)
+            first, following = (_first_days(numbers) for numbers in (months, months + 1))
+            days = (np.minimum(first + np.array(self.slots)[slot], following) - 1).astype("M8[D]")
             if self.weekdays_only:
                 days = np.busday_offset(days, 0, roll="modifiedfollowing")
             at = days.astype("M8[us]").astype("int64") + at % DAY
@@ -217,9 +217,14 @@ def ticks(times: pd.DatetimeIndex, local: bool) -> np.ndarray:
 
 def month_parts(at: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Months since 1970, the day of the month, and the days left in it."""
-    days = (at // DAY).astype("M8[D]")
-    months = days.astype("M8[M]")
-    return months.astype("int64"), (days - months).astype(int) + 1, (months + 1 - days).astype(int) - 1
+    days = at // DAY
+    months = days.astype("M8[D]").astype("M8[M]").astype("int64")
+    return months, days - _first_days(months) + 1, _first_days(months + 1) - days - 1
+
+
+def _first_days(months: np.ndarray) -> np.ndarray:
+    """Both are counted from 1970."""
+    return months.astype("M8[M]").astype("M8[D]").astype("int64")
 
 
 def series_codes(frame: pd.DataFrame, id: str | None) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Operations on a column of text, which Arrow holds."""
 
 import re
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -9,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 TEXT = pa.large_string()  # as pandas holds it, so that nothing is copied between the two
-Cells: TypeAlias = pa.ChunkedArray | pa.Array
+type Cells = pa.ChunkedArray | pa.Array
 
 
 def as_cells(column: pd.Series) -> Cells:

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -18,12 +18,12 @@ from lstmlab.tables.numbers import MISSING_WORDS, NUMBER, blanked, parse_numbers
 from lstmlab.tables.reading import Flag, fold
 from lstmlab.tables.source import Source
 
-Column: TypeAlias = np.ndarray | ExtensionArray
+type Column = np.ndarray | ExtensionArray
 MOST_CODES = 10  # a column with so few different values, among them words, holds codes such as 2, 4 and 5more
 DOTTED_DATE = re.compile(r"\d+\.\d\d?\.\d+\.?(?: .*)?")  # 31.01.2024 is all digits and marks
 RARE_SPELLING, COMMON_SPELLING = 2, 10  # times that a label occurs, at most and at least
 
-Verdict: TypeAlias = Literal["code", "doubtful", "real"]
+type Verdict = Literal["code", "doubtful", "real"]
 NINES = re.compile(r"-?99+(\.9+)?|-?999+\d\.?9*|-?3276[78]|65535|-?[\d.]+e\+[23]\d")  # and the ends of number formats
 ROUND = re.compile(r"-[1-9]00+|-(\d)\1\1+")
 FEW, MANY = 3, 10  # so many equal extremes are no accident; so many different values are no list of codes

@@ -50,7 +50,7 @@ class Grid:
     table: pa.Table  # stripped text: a blank cell is "", and one that a short line lacks is null
     lines: np.ndarray  # on which each row starts in the file
 
-    def rows(self, positions: np.ndarray) -> "Grid":
+    def rows(self, positions: np.ndarray) -> Grid:
         """The rows at these rising positions. A single run of them is not copied."""
         run = len(positions) and positions[-1] - positions[0] < len(positions)
         table = self.table.slice(positions[0], len(positions)) if run else self.table.take(positions)

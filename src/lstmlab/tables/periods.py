@@ -113,7 +113,7 @@ class Period:
     origin: int = 0
 
     @classmethod
-    def of(cls, name: str, times: pd.Index) -> "Period":
+    def of(cls, name: str, times: pd.Index) -> Period:
         """Weeks start on Monday, unless all the times fall on another day."""
         if not isinstance(times, pd.DatetimeIndex):
             raise UserError("--every needs dates, and the table has none. Name their column with --time.")

@@ -4,12 +4,12 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 from lstmlab.errors import UserError, unknown
 
-Names: TypeAlias = str | Sequence[str] | None
-Flag: TypeAlias = Callable[[str], str]  # from an option's name to what the user types
+type Names = str | Sequence[str] | None
+type Flag = Callable[[str], str]  # from an option's name to what the user types
 CHOICES = {
     "dates": ("day-first", "month-first", "year-first"),
     "decimal": (".", ","),

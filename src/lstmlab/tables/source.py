@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ from lstmlab.tables.numbers import decimal_votes, value_shapes
 from lstmlab.tables.reading import Flag, Reading, distinct, forecast_flag
 
 VOTING_COLUMNS, VOTING_ROWS = 50, 200  # enough to tell a table's decimal mark
-Origin: TypeAlias = str | Path | pd.DataFrame
+type Origin = str | Path | pd.DataFrame
 
 
 @dataclass

@@ -28,7 +28,7 @@ class Report:
     """
 
     scores: dict[str, float] = field(default_factory=dict)  # under their full names, added to metrics.json
-    figures: dict[str, "Figure"] = field(default_factory=dict)  # figures/NAME.png
+    figures: dict[str, Figure] = field(default_factory=dict)  # figures/NAME.png
     tables: dict[str, Any] = field(default_factory=dict)  # DataFrames, NAME.csv
     texts: dict[str, str] = field(default_factory=dict)  # NAME.txt
     pages: dict[str, str] = field(default_factory=dict)  # NAME.html

@@ -147,7 +147,7 @@ class _Class:
 
         size, chosen, probabilities = len(self.names), output.argmax(1), self.answer(output.double()).numpy()
         precision, recall, _, samples = precision_recall_fscore_support(
-            labels.numpy(), chosen.numpy(), labels=range(size), zero_division=np.nan
+            labels.numpy(), chosen.numpy(), labels=range(size), average=None, zero_division=np.nan
         )
         auc = [  # of each class against the rest
             roc_auc_score(labels.numpy() == code, probabilities[:, code]) if 0 < count < len(labels) else math.nan
@@ -281,7 +281,7 @@ def _plot_confusion(counts: np.ndarray, classes: Sequence[str]) -> Figure:
         names = [name[:20] for name in classes]
         axes.set_xticks(range(len(names)), names, rotation=90 if max(map(len, names)) > 3 else 0)
         axes.set_yticks(range(len(names)), names)
-        for real, predicted in np.argwhere(counts):
+        for real, predicted in np.argwhere(counts).tolist():
             colour = "white" if shares[real, predicted] > 0.4 else "black"
             axes.text(predicted, real, counts[real, predicted], ha="center", va="center", color=colour, size=8)
     return figure

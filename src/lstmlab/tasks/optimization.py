@@ -1,6 +1,5 @@
 """The optimiser and its schedule."""
 
-import inspect
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import CyclicLR, LambdaLR, LRScheduler, OneCycleLR, ReduceLROnPlateau
 
 from lstmlab.errors import UserError
+from lstmlab.imports import declared_parameters
 
 _NEWTON_SCHULZ, _ITERATIONS = (3.4445, -4.775, 2.0315), 3  # Muon's polynomial; it need not converge
 _KERNEL_RATE = 7  # times the learning rate: an orthogonal matrix has far smaller entries than Adam's update
@@ -75,7 +75,7 @@ class Optimization:
             # The schedule is a plain function of the step, so a run resumed with more epochs stretches it.
             return {"scheduler": LambdaLR(optimizer, lambda step: self._factor(step, steps)), "interval": "step"}
         has_length = {"total_steps", "epochs"} & set(getattr(self.schedule, "keywords", {}))
-        needs_length = "total_steps" in inspect.signature(self.schedule).parameters and not has_length
+        needs_length = "total_steps" in declared_parameters(self.schedule) and not has_length
         scheduler = self.schedule(optimizer, **({"total_steps": steps} if needs_length else {}))
         interval = self.interval or ("step" if isinstance(scheduler, OneCycleLR | CyclicLR) else "epoch")
         monitor = {"monitor": "val/loss"} if isinstance(scheduler, ReduceLROnPlateau) else {}

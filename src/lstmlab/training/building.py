@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, is_dataclass
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from types import NoneType, SimpleNamespace, UnionType
-from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+from types import NoneType, SimpleNamespace
+from typing import Any, Literal, TypeAliasType, Union, get_args, get_origin, get_type_hints
 
 import yaml
 from pytorch_lightning import LightningDataModule
@@ -18,7 +18,7 @@ from torch import nn
 
 from lstmlab.cells.contract import Cell
 from lstmlab.errors import UserError, unknown
-from lstmlab.imports import heavy_imports
+from lstmlab.imports import declared_parameters, heavy_imports
 from lstmlab.training.settings import Settings, is_class_path, is_object
 
 _BUILT_WITHOUT_TRUST = (nn.Module, LightningDataModule, Cell)  # if lstmlab defines the class
@@ -110,7 +110,7 @@ class Builder:
         """For stored settings and facts, which built once: if lstmlab's own classes now fail, those are damaged."""
         try:
             yield
-        except (UserError, OSError, MemoryError):
+        except UserError, OSError, MemoryError:
             raise
         except Exception as error:
             if self.imported:
@@ -121,7 +121,7 @@ class Builder:
         if not isinstance(given, dict):
             raise UserError(f"`{where}` holds settings by name, such as `--{where}.NAME VALUE`; got {given!r}.")
         named = parameters(cls)
-        takes_any = any(p.kind == p.VAR_KEYWORD for p in inspect.signature(cls).parameters.values())
+        takes_any = any(p.kind == p.VAR_KEYWORD for p in declared_parameters(cls).values())
         arguments, typed = {}, {}
         for name, value in given.items():
             if name not in named and not takes_any:
@@ -202,7 +202,7 @@ def parameters(cls: Any) -> dict[str, inspect.Parameter]:
     function = inspect.unwrap(cls.__init__)
     names = vars(sys.modules[cls.__module__]) | getattr(function, "__globals__", {})
     found = {}
-    for name, parameter in inspect.signature(cls).parameters.items():
+    for name, parameter in declared_parameters(cls).items():
         if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             hint: Any = Any
             if parameter.annotation is not parameter.empty:
@@ -230,7 +230,7 @@ def list_settings(builder: Builder, description: Any, hint: Any, where: str) -> 
 
 def describe(hint: Any) -> str:
     """A type in words."""
-    if len(_members(hint)) > 1:
+    if _members(hint) != (hint,):
         return " or ".join(dict.fromkeys(map(describe, _members(hint))))
     if get_origin(hint) is Literal:
         return "one of " + ", ".join(map(str, get_args(hint)))
@@ -292,11 +292,15 @@ def _fits(value: Any, hint: Any) -> bool:
 
 
 def _members(hint: Any) -> tuple[Any, ...]:
-    return get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
+    if isinstance(hint, TypeAliasType):
+        return _members(hint.__value__)
+    return sum(map(_members, get_args(hint)), ()) if get_origin(hint) is Union else (hint,)
 
 
 def _leaves(hint: Any) -> list[Any]:
     """The types of the single values that a hint allows: `list[int] | None` gives int and NoneType."""
+    if isinstance(hint, TypeAliasType):
+        return _leaves(hint.__value__)
     origin = get_origin(hint)
     if origin in (Callable, type):
         return [Callable]

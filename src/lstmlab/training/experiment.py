@@ -48,7 +48,7 @@ class Experiment:
         settings: Settings,
         trusted: bool,
         facts: dict[str, Any] | None = None,
-        start: Callable[["Experiment"], Trainer] | None = None,
+        start: Callable[[Experiment], Trainer] | None = None,
     ) -> None:
         self.builder = builder = Builder(trusted, settings.get("code", []))
         self.settings = dict(settings)  # each section is replaced by its typed form

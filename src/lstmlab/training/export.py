@@ -24,7 +24,7 @@ _OPSET = 20
 _TOLERANCE = 1e-3  # of an output's largest value: above the rounding of float32 over a long loop, below any real fault
 
 
-def export(run: "Run", output: str | Path | None = None) -> Path:
+def export(run: Run, output: str | Path | None = None) -> Path:
     """Write the run's model to `output`, by default model.onnx in the run folder, and return that path."""
     path = Path(output or run.path / "model.onnx")
     if path.suffix.lower() != ".onnx" or path.is_dir():

@@ -7,7 +7,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -18,8 +18,6 @@ from pytorch_lightning.plugins.environments import LightningEnvironment, SLURMEn
 from pytorch_lightning.utilities.exceptions import MisconfigurationException, SIGTERMException
 
 from lstmlab.errors import UserError
-
-T = TypeVar("T")
 
 _TERMINATED = 143  # as a shell reports SIGTERM
 _FIRST_WITH_BFLOAT16 = (8, 0)  # CUDA's compute capability
@@ -151,7 +149,7 @@ def launch(trainer: Trainer) -> None:
     trainer._signal_connector._sigterm_notifier_fn = terminate  # type: ignore[method-assign]
 
 
-def broadcast(trainer: Trainer, make: Callable[[], T]) -> T:
+def broadcast[T](trainer: Trainer, make: Callable[[], T]) -> T:
     """Have the first process alone make something, and all of them return it."""
     return cast(T, trainer.strategy.broadcast(make() if trainer.is_global_zero else None))
 

@@ -1,6 +1,5 @@
 """Runs from Python: training, loading and comparing them. Torch is imported only once the quick checks have passed."""
 
-import inspect
 from collections.abc import Sequence
 from dataclasses import fields
 from functools import cached_property
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from lstmlab.errors import UserError
-from lstmlab.imports import heavy_imports
+from lstmlab.imports import declared_parameters, heavy_imports
 from lstmlab.training.folder import RunFolder, check_unused
 from lstmlab.training.settings import Settings, compose, flatten, listed
 
@@ -40,7 +39,7 @@ class Run:
         return f"Run({str(self.checkpoint if self._is_file else self.path)!r})"
 
     @cached_property
-    def _restored(self) -> "Restored":
+    def _restored(self) -> Restored:
         with heavy_imports():
             from lstmlab.training.checkpoints import restore
 
@@ -49,7 +48,7 @@ class Run:
         return restored
 
     @property
-    def model(self) -> "LightningModule":
+    def model(self) -> LightningModule:
         """On the CPU, in evaluation mode."""
         return self._restored.model
 
@@ -78,7 +77,7 @@ class Run:
         if predict is None:
             raise UserError(f"{type(self.model).__name__} has no `predict(source)` method; add one to predict with it.")
         if options:
-            named = inspect.signature(predict).parameters
+            named = declared_parameters(predict)
             reading = {name: options.pop(name) for name in _reading_options(facts) if name in options.keys() - named}
             takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in named.values())
             if (refused := sorted(options.keys() - named)) and not takes_any:
@@ -90,7 +89,7 @@ class Run:
         with self._restored.in_use():
             return predict(self._restored.read(source, facts), **options)
 
-    def stream(self) -> "Stream":
+    def stream(self) -> Stream:
         """A new live sequence, for a sequence classifier."""
         net = getattr(self.model, "net", None)
         with heavy_imports():
@@ -98,7 +97,7 @@ class Run:
 
         return Stream(net, self.facts)
 
-    def data(self) -> "LightningDataModule":
+    def data(self) -> LightningDataModule:
         """The data that the run was trained on, read again and split as it was."""
         restored = self._restored
         with heavy_imports():
@@ -143,7 +142,7 @@ class Run:
         test(folder, listed(config), overrides, self.trust, verbose, new_data)
         return self.metrics
 
-    def inspect(self) -> "Report":
+    def inspect(self) -> Report:
         """Look inside the network. The figures and the text are saved in the run folder, and returned."""
         RunFolder.open(self.path).check_contained()
         with heavy_imports():
@@ -214,7 +213,7 @@ def train(
     return Run(training.train(settings, folder, verbose).path, trust=True)
 
 
-def compare(*runs: Run | str | Path) -> "pd.DataFrame":
+def compare(*runs: Run | str | Path) -> pd.DataFrame:
     """A row for each run: the settings in which the runs differ, then their scores, those of the test part first."""
     if not runs:
         raise UserError("Name the runs to compare.")

@@ -91,9 +91,7 @@ def hyperparameters(settings: Settings) -> dict[str, Any]:
 
 
 @contextmanager
-def logging_run(
-    experiment: "Experiment", folder: RunFolder, first_step: int | None = None
-) -> Iterator[RunLogger | None]:
+def logging_run(experiment: Experiment, folder: RunFolder, first_step: int | None = None) -> Iterator[RunLogger | None]:
     """Give the user's loggers the settings, and hold the run's own logger open, unless `trainer.logger` is false."""
     saved = {*experiment.model.hparams, *getattr(experiment.data, "hparams", ())}  # Lightning logs these itself
     for theirs in experiment.loggers:

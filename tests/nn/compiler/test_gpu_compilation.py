@@ -25,8 +25,8 @@ def compiled(gpu_emitter, monkeypatch, tmp_path):
     """Gives the kernels that training a layer on each of some inputs compiles."""
     kernels, run = {}, triton.JITFunction.run
 
-    def compile_only(self, *arguments, grid, warmup):
-        kernel = run(self, *arguments, grid=grid, warmup=True)
+    def compile_only(self, *arguments, warmup, **options):
+        kernel = run(self, *arguments, warmup=True, **options)
         kernels[kernel.hash] = kernel
 
     def train(architecture, layer, *inputs):

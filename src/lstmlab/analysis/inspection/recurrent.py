@@ -348,7 +348,7 @@ def _plot_forgetting(memories: list[Memory]) -> Figure:
     figure.suptitle("Is the state kept when new input resembles it?", x=0.01, ha="left")
     steps, units = figure.subplots(1, 2)
     for name, relation in {memory.name: memory.relation for memory in memories if memory.relation}.items():
-        shown = np.random.default_rng(0).permutation(len(relation.kept))[:_MOST_DOTS]
+        shown = np.random.default_rng(0).permutation(len(relation.kept))[:_MOST_DOTS].tolist()
         label = f"{name}: r = {relation.overall:+.2f}"
         steps.scatter(relation.likeness[shown], relation.kept[shown], s=8, alpha=0.4, linewidths=0, label=label)
         units.hist(relation.by_unit[relation.by_unit.isfinite()].numpy(), bins=30, range=(-1, 1), alpha=0.6)

@@ -29,7 +29,7 @@ class Node:
     A constant of width 0 fits any width.
     """
 
-    def __init__(self, op: str, *args: "Node", width: int = 0, label: Any = None) -> None:
+    def __init__(self, op: str, *args: Node, width: int = 0, label: Any = None) -> None:
         self.op, self.args, self.width, self.label = op, args, width, label
         self.slices: dict[tuple[int, int], Node] = {}
         self.summed: bool = op == "batch_sum" or any(argument.summed for argument in args)
@@ -56,34 +56,34 @@ class Node:
         return self.op == "constant" and self.label == 0
 
     @property
-    def pieces(self) -> tuple["Node", ...]:
+    def pieces(self) -> tuple[Node, ...]:
         return self.args if self.op == "cat" else (self,)
 
-    def __add__(self, other: "Node | float") -> "Node":
+    def __add__(self, other: Node | float) -> Node:
         return apply("add", self, other)
 
-    def __sub__(self, other: "Node | float") -> "Node":
+    def __sub__(self, other: Node | float) -> Node:
         return apply("sub", self, other)
 
-    def __rsub__(self, other: float) -> "Node":
+    def __rsub__(self, other: float) -> Node:
         return apply("sub", other, self)
 
-    def __mul__(self, other: "Node | float") -> "Node":
+    def __mul__(self, other: Node | float) -> Node:
         return self if other == 1 else apply("mul", self, other)
 
-    def __truediv__(self, other: "Node | float") -> "Node":
+    def __truediv__(self, other: Node | float) -> Node:
         return self * (1 / other) if isinstance(other, int | float) and other else apply("div", self, other)
 
-    def __lt__(self, other: "Node | float") -> "Node":
+    def __lt__(self, other: Node | float) -> Node:
         return apply("lt", self, other)
 
-    def __le__(self, other: "Node | float") -> "Node":
+    def __le__(self, other: Node | float) -> Node:
         return apply("le", self, other)
 
-    def __gt__(self, other: "Node | float") -> "Node":
+    def __gt__(self, other: Node | float) -> Node:
         return apply("lt", other, self)
 
-    def __ge__(self, other: "Node | float") -> "Node":
+    def __ge__(self, other: Node | float) -> Node:
         return apply("le", other, self)
 
     __radd__, __rmul__ = __add__, __mul__

@@ -79,7 +79,7 @@ class Guard(TorchFunctionMode):
             try:
                 with self:
                     same = _identities(operator.add(*step(self.w, self.inputs, self.states))) == self.results
-            except (_Differs, Exception):
+            except _Differs, Exception:
                 return False
             return same and next(self.remaining, None) is None and sum(map(sys.getrefcount, self.tokens)) <= references
 
@@ -227,7 +227,7 @@ def _definition(cell: Cell) -> list[object]:
 
 def _is_defined_as(cell: Cell, definition: list[object]) -> bool:
     now = _definition(cell)
-    return len(now) == len(definition) and all(map(operator.is_, now, definition))
+    return len(now) == len(definition) and all(map(operator.is_, now, definition, strict=True))
 
 
 def _python_generators() -> bytes:

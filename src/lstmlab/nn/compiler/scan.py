@@ -14,7 +14,7 @@ from lstmlab.nn.compiler.graph import Unsupported
 from lstmlab.nn.compiler.guards import kernels_for
 from lstmlab.nn.compiler.program import Kernels
 from lstmlab.nn.compiler.step import Scanned, Step, onnx_scan, reference_scan
-from lstmlab.nn.internals import being_exported, is_batched, is_symbolic_zero, under_a_dispatch_mode
+from lstmlab.nn.internals import is_batched, is_symbolic_zero, under_a_dispatch_mode
 
 Backend = Literal["auto", "reference", "fused"]
 
@@ -49,7 +49,7 @@ def scan(
         bfloat16 = torch.get_autocast_dtype(device) == torch.bfloat16
         with torch.autocast(device, enabled=False):
             return scan(step, weights, inputs, states, reverse, backend, bfloat16)
-    exporting = being_exported()
+    exporting = torch.compiler.is_exporting()
     if exporting and torch.onnx.is_in_onnx_export():
         return onnx_scan(step, weights, inputs, states, reverse)
     if backend == "reference" or exporting or torch.jit.is_tracing() or states[0].shape[0] == 0:

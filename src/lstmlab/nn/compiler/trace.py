@@ -72,7 +72,7 @@ def trace(step: Step, signature: Signature, batch: int = 2) -> Trace:
     return traced.result()
 
 
-def _trace(step: Step, signature: Signature, ops: "_Operations") -> Trace:
+def _trace(step: Step, signature: Signature, ops: _Operations) -> Trace:
     if any(len(shape) != 1 for shape in signature.states):
         raise Unsupported("one of its states is not [batch, width]")
     inputs = {name: ops.leaf("input", name, width) for name, width in signature.inputs.items()}
@@ -117,7 +117,7 @@ def _trace(step: Step, signature: Signature, ops: "_Operations") -> Trace:
     return Trace(program, (weights, inputs, states), results, calls.made, calls.without_grad)
 
 
-def _differentiate(ops: "_Operations", loss: Tensor, leaves: dict[Node, Tensor]) -> dict[Node, Node]:
+def _differentiate(ops: _Operations, loss: Tensor, leaves: dict[Node, Tensor]) -> dict[Node, Node]:
     gradients = {node: broadcast(0, node.width) for node in leaves if node.op in ("map", "state")}
     leaves = {node: tensor for node, tensor in leaves.items() if tensor.requires_grad}
     if loss.requires_grad:
@@ -146,7 +146,7 @@ class _Seed(torch.autograd.Function):
 class _Calls(TorchFunctionMode):
     """Lists the step's calls of torch, and replaces the result of each matrix product by a leaf."""
 
-    def __init__(self, ops: "_Operations", matrices: dict[int, str], given: dict[Node, Tensor]) -> None:
+    def __init__(self, ops: _Operations, matrices: dict[int, str], given: dict[Node, Tensor]) -> None:
         super().__init__()
         self.ops, self.matrices, self.given = ops, matrices, given
         self.made: list[Call] = []

@@ -29,11 +29,11 @@ class Target(NamedTuple):
 
 
 class Value:
-    def __init__(self, code: "Code", ir_value: ir.Value) -> None:
+    def __init__(self, code: Code, ir_value: ir.Value) -> None:
         self.code, self.ir = code, ir_value
 
 
-def _on_ints(instruction: str, *predicate: str) -> Callable[..., "Int"]:
+def _on_ints(instruction: str, *predicate: str) -> Callable[..., Int]:
     return lambda a, b: Int(a.code, getattr(a.code.builder, instruction)(*predicate, a.ir, a.code.int(b).ir))
 
 
@@ -45,18 +45,18 @@ class Int(Value):
     __sub__, __floordiv__, __or__, __and__ = map(_on_ints, ["sub", "sdiv", "or_", "and_"])
     __lt__, __gt__, equals = (_on_ints("icmp_signed", predicate) for predicate in ["<", ">", "=="])
 
-    def choose(self, if_true: "Int | int", if_false: "Int | int") -> "Int":
+    def choose(self, if_true: Int | int, if_false: Int | int) -> Int:
         return Int(self.code, self.code.builder.select(self.ir, self.code.int(if_true).ir, self.code.int(if_false).ir))
 
-    def at_most(self, limit: "Int | int") -> "Int":
+    def at_most(self, limit: Int | int) -> Int:
         return (self < limit).choose(self, limit)
 
-    def as_pointer(self) -> "Pointer":
+    def as_pointer(self) -> Pointer:
         return Pointer(self.code, self.code.builder.inttoptr(self.ir, POINTER))
 
 
-def _on_vectors(instruction: str) -> Callable[..., "Vector"]:
-    def emit(a: "Vector", b: "Vector | float") -> "Vector":
+def _on_vectors(instruction: str) -> Callable[..., Vector]:
+    def emit(a: Vector, b: Vector | float) -> Vector:
         # "contract" lets a product and a sum fuse. No flag may assume that values are finite.
         return Vector(a.code, getattr(a.code.builder, instruction)(a.ir, a.code.vector(b).ir, flags=["contract"]))
 
@@ -70,25 +70,25 @@ class Vector(Value):
     __mul__ = __rmul__ = _on_vectors("fmul")
     __sub__, __truediv__ = _on_vectors("fsub"), _on_vectors("fdiv")
 
-    def compare(self, predicate: str, other: "Vector | float") -> "Vector":
+    def compare(self, predicate: str, other: Vector | float) -> Vector:
         emit = self.code.builder.fcmp_unordered if predicate == "!=" else self.code.builder.fcmp_ordered
         return Vector(self.code, emit(predicate, self.ir, self.code.vector(other).ir))
 
-    def choose(self, if_true: "Vector | float", if_false: "Vector | float") -> "Vector":
+    def choose(self, if_true: Vector | float, if_false: Vector | float) -> Vector:
         code = self.code
         return Vector(code, code.builder.select(self.ir, code.vector(if_true).ir, code.vector(if_false).ir))
 
-    def intrinsic(self, name: str) -> "Vector":
+    def intrinsic(self, name: str) -> Vector:
         return Vector(self.code, self.code.call(f"llvm.{name}.v{self.code.lanes}f32", self, returns=self.ir.type))
 
-    def shuffle(self, other: "Vector", lanes: Sequence[int]) -> "Vector":
+    def shuffle(self, other: Vector, lanes: Sequence[int]) -> Vector:
         return Vector(self.code, self.code.builder.shuffle_vector(self.ir, other.ir, self.code.integers(lanes)))
 
 
 class Pointer(Value):
     """The address of a float. A mask keeps a load or a store from touching the other lanes' memory."""
 
-    def __add__(self, floats: Int | int) -> "Pointer":
+    def __add__(self, floats: Int | int) -> Pointer:
         return Pointer(self.code, self.code.builder.gep(self.ir, [self.code.int(floats).ir], source_etype=FLOAT))
 
     def load(self, mask: Vector | None = None) -> Vector:
@@ -144,7 +144,7 @@ class Code:
         self.builder = ir.IRBuilder(function.append_basic_block())
         self.arguments: list[Any] = [kind(self, value) for kind, value in zip(kinds, function.args, strict=True)]
 
-    def __enter__(self) -> "Code":
+    def __enter__(self) -> Code:
         return self
 
     def __exit__(self, *_: object) -> None:

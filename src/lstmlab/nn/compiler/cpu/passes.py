@@ -128,7 +128,7 @@ class Rows(NamedTuple):
     padded: bool = True  # whole vectors may be touched at the end of a row
     step: Any = None  # the distance to the same place a step later, if that is elsewhere
 
-    def __add__(self, offset: Any) -> "Rows":
+    def __add__(self, offset: Any) -> Rows:
         return self._replace(start=self.start + offset)
 
     def at(self, row: Int, unit: Any) -> Pointer:

@@ -3,7 +3,7 @@
 import hashlib
 import linecache
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
@@ -28,7 +28,7 @@ class Tile(NamedTuple):
 
 
 # In one launch each program reads all the weights at every step, so few rows spread a batch over many multiprocessors.
-# These sizes were chosen from the compiler's reports, and have not been timed.
+# These sizes were chosen from the compiler's reports, and have not been tuned on a card.
 NARROW, MIDDLE, WIDE = Tile(4, 64, 16), Tile(4, 128, 16), Tile(16, 32, 16)
 
 
@@ -137,7 +137,7 @@ class GpuKernels:
         precision = "tf32" if torch.backends.cuda.matmul.fp32_precision == "tf32" else "ieee"
         tensors = [arrays[name].contiguous() for name in source.arrays]
         constants = torch.tensor([node.label for node in self.program.constants], device="cpu").float().tolist()
-        launch = jit(source.name, source.text)[-(-batch // tile.rows), spread]
+        launch = partial(jit(source.name, source.text)[-(-batch // tile.rows), spread], enable_fp_fusion=True)
         with torch.cuda.device_of(tensors[0]):  # Triton launches on the current device's current stream
             for begin in range(0, turns, turns_a_launch):
                 launch(*tensors, *constants, steps, batch, kept, begin, begin + turns_a_launch, *tile, precision)
