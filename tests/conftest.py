@@ -25,10 +25,11 @@ def _cheap_garbage_collection():
 
 @pytest.fixture(scope="session", autouse=True)
 def _imports_paid_once():
-    """A process has one fork server, which studies and `processes.start` share, whichever comes first."""
+    """A process has one fork server, which studies, data loaders and `processes.start` share, whichever comes first."""
     preload = forkserver.set_forkserver_preload
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(forkserver, "set_forkserver_preload", lambda names: preload([*names, *PRELOADED]))
+        forkserver.set_forkserver_preload(["lstmlab.studies.preload"])
         yield
 
 

@@ -23,7 +23,6 @@ def _main(line, folder, environment, prepare):
 
 def start(line, prepare=None, **environment):
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["lstmlab.studies.preload"])
     process = context.Process(target=_main, args=(line, Path.cwd(), dict(os.environ) | environment, prepare))
     process.start()
     return process

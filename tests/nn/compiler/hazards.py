@@ -38,10 +38,10 @@ def watch(monkeypatch):
     builder, run, launches = type(interpreter_builder), GridExecutor.__call__, []
     load, store = builder.create_masked_load, builder.create_masked_store
 
-    def watched_run(self, *arguments):
+    def watched_run(self, *arguments, **options):
         launches.append(Launch(arguments))
         with np.errstate(all="ignore"):  # a GPU overflows silently
-            run(self, *arguments)
+            run(self, *arguments, **options)
         launches.pop().check()
 
     def watched_load(self, pointers, mask, *rest):
