@@ -14,7 +14,7 @@ from lstmlab.forecasting.panel import Panel, stratified
 
 FITTED_ROWS = 30_000  # the shared coefficients are settled long before this
 CHUNK = 50_000  # rows whose terms exist at one time
-LEAST_YEARS = 1.9  # a date must come round again before its effect can be told from chance
+LEAST_YEARS = 1.1  # part of the year must come round again before its effect can be told from a trend
 _LEVEL_ROWS = 13  # a level is taken as steady over this many rows, or as many short seasons if there are two
 _CYCLES = 6  # that a season's profile is averaged over, at least
 _ITERATIONS = 4
