@@ -6,6 +6,8 @@ import pytest
 
 import lstmlab
 from lstmlab.forecasting.calendars import holiday_terms
+from lstmlab.forecasting.regression import Choice, Regression
+from lstmlab.forecasting.windows import Windower
 from lstmlab.tables import Calendar
 
 RANDOM = np.random.default_rng
@@ -142,3 +144,16 @@ def test_a_holiday_falls_in_its_own_month_whichever_day_names_it():
     days = np.arange(np.datetime64("2024-01-01"), np.datetime64("2025-01-01")).astype(int)
     terms = {terms.name: terms.values[:, 0] for terms in holiday_terms(days, Calendar("month", 1, [31]), "DE")}
     assert set(pd.to_datetime(days[terms["Good Friday"]], unit="D").month) == {3}
+
+
+@pytest.mark.parametrize("choice", [Choice(shared=True), Choice(local=True)], ids=["shared", "local"])
+def test_zeros_stay_zeros_when_the_effects_are_taken_out(fit, daily, choice):
+    random = RANDOM(0)
+    offer = (random.random(406) < 0.2).astype(float)
+    sold = random.poisson(np.linspace(0.05, 1.5, 406) + 4 * offer).astype(float)
+    run = fit(daily(hidden(sold, 6), offer=offer), known="offer", tune="never")
+    model, panel = run.model.delivered, run.data().panel
+    Regression(model.effects, panel, 0, model.layout.seasons, None).fit([choice])
+    adjusted = next(Windower(model, panel).parts(panel.ends)).recent[0, :, 0].numpy()
+    recent = sold[400 - len(adjusted) : 400]
+    assert (recent == 0).any() and not adjusted[recent == 0].any() and not np.allclose(adjusted, recent)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from lstmlab.forecasting.calendars import DAY, YEAR, Terms, fourier_terms, holiday_terms, special_dates
 from lstmlab.forecasting.effects import KNOTS, Effects, Rows
-from lstmlab.forecasting.features import keeps_positive
+from lstmlab.forecasting.features import RARE, keeps_positive
 from lstmlab.forecasting.panel import Panel, stratified
 
 FITTED_ROWS = 30_000  # the shared coefficients are settled long before this
@@ -135,13 +135,13 @@ class Regression:
             if choice.shared and len(rows) > KNOTS and (self.dated or self.holidays or self.inputs.shape[1]):
                 self._fit_shared(target, rows, choice.calendar)
             else:  # a local regression is robust to spikes without logarithms
-                effects.multiplicative[target] = not choice.local
+                effects.multiplicative[target] = not choice.local or _rests_on_zero(self.panel.past[rows, target])
 
     def _fit_shared(self, target: int, rows: np.ndarray, smooth: bool) -> None:
         effects, blocks = self.effects, _Blocks(self.panel, rows, self.seasons)
         y, seconds = torch.from_numpy(self.panel.past[rows, target]), torch.from_numpy(self.panel.seconds[rows])
         units = mean_by(blocks.series, blocks.remove(y).abs()).clamp(min=1e-30)
-        starts = {False: blocks.remove(y) / units}
+        starts = {} if _rests_on_zero(y.numpy()) else {False: blocks.remove(y) / units}
         if keeps_positive(y)[-1]:
             starts[True] = blocks.remove((y.clamp(min=0) + 0.1 * mean_by(blocks.groups[0], y.abs()) + 1e-30).log())
         day = effects.day(seconds).numpy()
@@ -183,6 +183,11 @@ class Regression:
             ends = [inputs.index_fill(1, torch.tensor(place), end) for end in (0, 1)]
             low, high = (torch.cat([group for group, _ in self.effects.terms(end, seconds[chosen])], 1) for end in ends)
             self.effects.slopes[place, target] = (high - low).mean(0) @ self.effects.weights[:, target]
+
+
+def _rests_on_zero(y: np.ndarray) -> bool:
+    """Whether effects must be factors: subtracting one would hide the zeros, and make each sale an outlier."""
+    return bool((y == 0).sum() > RARE * len(y) and keeps_positive(torch.from_numpy(y))[-1])
 
 
 def _set_ranges(effects: Effects, known: np.ndarray, many: bool) -> None:
