@@ -106,10 +106,9 @@ def _apart(backtest: pd.DataFrame | None, most: int) -> list[pd.DataFrame]:
     """The newest forecasts of full length that do not overlap."""
     if backtest is None:
         return []
-    spans = backtest.groupby("origin").agg(end=("time", "max"), steps=("step", "max"))
-    spans = spans[spans["steps"] == spans["steps"].max()]
+    ends = backtest[backtest["step"] == backtest["step"].max()]
     origins: list = []
-    for origin, end in spans["end"][::-1].items():
+    for origin, end in sorted(zip(ends["origin"], ends["time"], strict=True), reverse=True):
         if len(origins) < most and (not origins or end <= origins[-1]):
             origins.append(origin)
     return [backtest[backtest["origin"] == origin] for origin in origins]
