@@ -36,7 +36,8 @@ def fit(kind, frame, steps, accelerated):
     from neuralforecast import NeuralForecast, models
 
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
-    model = getattr(models, kind)(h=HORIZON, input_size=3 * HORIZON, max_steps=steps, accelerator="cpu", **quiet)
+    schedule = {"max_steps": steps, "num_lr_decays": 1}  # after the last step; torch refuses the default
+    model = getattr(models, kind)(h=HORIZON, input_size=3 * HORIZON, accelerator="cpu", **schedule, **quiet)
     start = time.perf_counter()
     forecaster = NeuralForecast([lstmlab.accelerate(model) if accelerated else model], freq="h")
     forecaster.fit(frame)

@@ -138,7 +138,7 @@ def cell(seconds, megabytes):
 
 def race(job, peer, rows, peer_python):
     variables = {"ours": sys.executable, "theirs": peer_python or "", "PYTHONPATH": str(HERE)}
-    variables |= {"rows": str(rows), "run": str(min(rows, SIZES[1])), "trials": str(trials(rows))}
+    variables |= {"rows": str(rows), "run": str(SIZES[0]), "trials": str(trials(rows))}
     ours, rival = measure(job, variables), ["", "", ""]
     if peer_python or "$theirs" not in peer.line:
         theirs = measure(peer, variables)

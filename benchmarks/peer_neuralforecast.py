@@ -14,7 +14,8 @@ def read(file):
 
 
 def forecast(folder, file):
-    model = NeuralForecast([LSTM(h=24, input_size=72)], freq="h")
+    # One decay, after the last step, is none. The default for none is a float, which torch refuses.
+    model = NeuralForecast([LSTM(h=24, input_size=72, num_lr_decays=1)], freq="h")
     model.fit(read(file))
     model.save(folder, save_dataset=False)
     print(model.predict().to_csv())
