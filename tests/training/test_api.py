@@ -1,5 +1,6 @@
 """The Python API."""
 
+import inspect
 import os
 import random
 import subprocess
@@ -127,3 +128,9 @@ def test_a_checkpoint_without_fingerprints_notices_it_by_its_facts(command):
     command("test run")
     labelled_rows(150).sort_values("ratio").to_csv("rows.csv", index=False)
     assert "changed" in command("test run", status=2).err
+
+
+def test_the_public_functions_show_their_signatures():
+    methods = [method for _, method in inspect.getmembers(lstmlab.Run, inspect.isfunction)]
+    functions = [lstmlab.train, lstmlab.study, lstmlab.compare, lstmlab.forecast, lstmlab.load, *methods]
+    assert all(inspect.signature(function).parameters for function in functions)

@@ -1,5 +1,7 @@
 """The cells that have a name. Importing this does not import torch."""
 
+from __future__ import annotations  # `inspect.signature` would evaluate names that only type checkers see
+
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 

@@ -1,5 +1,7 @@
 """The forecasting task: adapts the pretrained network to a table, backtests it, and forecasts from all the rows."""
 
+from __future__ import annotations  # `inspect.signature` would evaluate names that only type checkers see
+
 from collections.abc import Callable
 from copy import deepcopy
 from functools import partial

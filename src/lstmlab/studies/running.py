@@ -3,6 +3,8 @@
 torch is imported late, so that a mistake in the study's file is named at once.
 """
 
+from __future__ import annotations  # `inspect.signature` would evaluate names that only type checkers see
+
 import multiprocessing
 import os
 import signal

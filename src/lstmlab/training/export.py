@@ -1,5 +1,7 @@
 """Writes a run as an ONNX file, after checking that onnxruntime gives the model's own answers with it."""
 
+from __future__ import annotations  # `inspect.signature` would evaluate names that only type checkers see
+
 import json
 import logging
 import warnings

@@ -1,5 +1,7 @@
 """Runs from Python: training, loading and comparing them. Torch is imported only once the quick checks have passed."""
 
+from __future__ import annotations  # `inspect.signature` would evaluate names that only type checkers see
+
 from collections.abc import Sequence
 from dataclasses import fields
 from functools import cached_property
